@@ -1,0 +1,3 @@
+from rope_shim.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,29 @@
+"""The two ways into a process: the `.pth` tripwire, and vLLM's plugin entry point."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from rope_shim.core.engine import Engine
+from rope_shim.host import compile_cache, workers
+from rope_shim.host.device import current_device
+
+ENGINE = Engine(current_device)
+
+
+def activate() -> None:
+    """Registers the import hooks, and brings loaded modules into line with the settings."""
+    _connect_to_vllm()
+    ENGINE.sync()
+
+
+def plugin() -> None:
+    """Covers installs whose `.pth` file is never read, and checks on the patches of the rest."""
+    activate()
+    ENGINE.audit()
+
+
+@lru_cache(maxsize=1)
+def _connect_to_vllm() -> None:
+    compile_cache.connect(ENGINE)
+    workers.connect(ENGINE)

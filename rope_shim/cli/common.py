@@ -1,0 +1,26 @@
+"""What the commands share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+from rope_shim.cli.terminal import printable
+from rope_shim.core.errors import did_you_mean
+from rope_shim.core.plan import Decision, Plan
+
+
+class UsageError(Exception):
+    pass
+
+
+def find_decision(plan: Plan, patch_id: str) -> Decision:
+    if patch_id.lower() not in plan.decisions:
+        report_problems(plan.problems)  # a broken config would explain why it is unknown
+        raise UsageError(f"no patch is called {patch_id!r}{did_you_mean(patch_id, plan.decisions)}")
+    return plan.decisions[patch_id.lower()]
+
+
+def report_problems(problems: Iterable[str]) -> None:
+    for problem in problems:
+        print(f"rope-shim: {printable(problem)}", file=sys.stderr)

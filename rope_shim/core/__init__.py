@@ -1,0 +1,1 @@
+"""Manifest, decision, hook, swap, record. Nothing here imports torch or vLLM."""

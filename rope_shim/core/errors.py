@@ -1,0 +1,34 @@
+"""The shim's exceptions, and the wording that its error messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class ShimError(RuntimeError):
+    """Not an ImportError, which a host's optional imports would swallow."""
+
+
+class ConfigError(ShimError):
+    """A manifest or site config cannot be used."""
+
+
+class StandDown(Exception):
+    """Raised by a patch's `apply` when this install does not need it. Not a failure."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A clause that suggests the nearest choice, or nothing when there are no choices."""
+    import difflib
+
+    folded = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower()[:200], folded, n=1, cutoff=0)
+    return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """One line that names an exception."""
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    if isinstance(error, ShimError):
+        return first_line
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

@@ -1,0 +1,133 @@
+"""Finds an installed package and its version from its import name, without importing it."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.machinery import all_suffixes
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+if sys.version_info >= (3, 10):
+    # Importing the backport would take over the host's metadata look-ups.
+    from importlib import metadata
+else:
+    import importlib_metadata as metadata
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str  # as the install spells it; empty if it does not say
+
+    @property
+    def release(self) -> Version | None:
+        """The release this build is judged as: `0.18.0rc1.dev3+empty` counts as 0.18.0."""
+        try:
+            version = Version(self.version)
+        except InvalidVersion:
+            return None
+        # What setuptools-scm and its fallbacks call a checkout that has no tags.
+        if not any(version.release) or (version.release == (0, 1) and version.is_devrelease):
+            return None
+        post = "" if version.post is None else f".post{version.post}"
+        return Version(version.base_version + post)
+
+    def within(self, releases: SpecifierSet) -> bool:
+        return self.release is not None and releases.contains(self.release, prereleases=True)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version or '(no version)'}"
+
+
+def find_package(name: str) -> Package | None:
+    folder = locate(name)
+    if folder is None:
+        return None
+    version = _from_metadata(name, folder) or _from_source(folder) or _from_editable(name, folder)
+    return Package(name, version)
+
+
+def locate(name: str) -> Path | None:
+    """The folder or file that importing this dotted name would load."""
+    top, *inner = name.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    if spec.submodule_search_locations is None:
+        return Path(spec.origin) if spec.origin and not inner else None
+    for root in spec.submodule_search_locations:
+        path = Path(root, *inner)
+        if path.is_dir() and (inner or spec.origin):  # a bare folder is not an installed package
+            return path
+        for suffix in all_suffixes() if inner else ():
+            if path.with_name(path.name + suffix).is_file():
+                return path.with_name(path.name + suffix)
+    return None
+
+
+def _from_metadata(name: str, folder: Path) -> str:
+    """The version of the distribution, whatever it is called, that installed this folder."""
+    site = folder.parents[name.count(".")]
+    stem = name.replace(".", "_")
+    infos = [*site.glob("*.dist-info"), *site.glob("*.egg-info")]
+    likely = [info for info in infos if info.name.lower().startswith(stem)]
+    for candidates in (likely, infos):  # reading every RECORD in a venv is slow
+        owners = [info for info in candidates if _installs(info, name)]
+        versions = {_version_of(metadata.PathDistribution(info)) for info in owners}
+        if versions:
+            # Two builds installed over each other: only the files can say which one won.
+            return versions.pop() if len(versions) == 1 else ""
+    return ""
+
+
+def _installs(info: Path, name: str) -> bool:
+    if info.stem.partition("-")[0].lower() == name.replace(".", "_"):
+        return True
+    entry = "\n" + name.replace(".", "/") + "/__init__.py"
+    return any(entry in "\n" + _read(info / listing) for listing in ("RECORD", "SOURCES.txt"))
+
+
+def _from_source(folder: Path) -> str:
+    """The version that setuptools-scm wrote into a built checkout."""
+    match = re.search(r"""^__version__ = .*?['"](.+)['"]""", _read(folder / "_version.py"), re.M)
+    return match[1] if match else ""
+
+
+def _from_editable(name: str, folder: Path) -> str:
+    distributions: Iterable[metadata.Distribution] = metadata.distributions()
+    for distribution in distributions:
+        try:
+            link = json.loads(distribution.read_text("direct_url.json") or "")
+            checkout = Path(unquote(urlparse(link["url"]).path)).resolve()
+            editable = link["dir_info"]["editable"]
+        except (ValueError, KeyError, TypeError):
+            continue
+        site = folder.resolve().parents[name.count(".")]
+        if editable and site in (checkout, checkout / "src"):
+            return _version_of(distribution)
+    return ""
+
+
+def _version_of(distribution: metadata.Distribution) -> str:
+    # Not `.version`, which parses the whole long description and raises on a damaged install.
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    match = re.search(r"^Version:[ \t]*(\S+)", text, re.M)
+    return match[1] if match else ""
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,81 @@
+"""One manifest entry, and the module that it names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from packaging.specifiers import SpecifierSet
+
+EVIDENCE = {
+    "engine": "real engine on CPU",
+    "library": "real library on CPU",
+    "stand-in": "CPU stand-in for the vendor's op",
+    "none": "not stated",
+}
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A module to patch, in these releases of the package that it belongs to."""
+
+    module: str
+    releases: SpecifierSet
+
+    def __str__(self) -> str:
+        return f"{self.module} {format_range(self.releases)}".strip()
+
+
+@dataclass(frozen=True)
+class Patch:
+    """See docs/configuration.md for the meaning of each field."""
+
+    id: str
+    version: int
+    summary: str
+    module: str
+    requires: Mapping[str, SpecifierSet]
+    hooks: tuple[Hook, ...]
+    unless: Mapping[str, SpecifierSet] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    condition: str = ""
+    default: bool = True
+    enabled: bool | None = None
+    details: str = ""
+    models: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
+    evidence: str = "none"
+    upstream: str = ""
+
+    def load(self) -> ModuleType:
+        """Imports the module that holds `apply` and `probe`."""
+        if not self.module.endswith(".py"):
+            return importlib.import_module(self.module)
+        # torch.compile and pickle look a function's module up by name, so it must have one.
+        name = "rope_shim_site_" + re.sub(r"\W", "_", self.id)
+        if name not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, self.module)
+            if spec is None or spec.loader is None:
+                raise ImportError(f"cannot load {self.module}")
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(sys.modules[name])
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
+
+
+def format_range(releases: SpecifierSet) -> str:
+    """Lower bound first, which `str` does not promise."""
+    return ",".join(sorted(map(str, releases), key=lambda part: (part[0] != ">", part[0] != "<")))
+
+
+def format_ranges(ranges: Mapping[str, SpecifierSet]) -> str:
+    return ", ".join(f"{name} {format_range(each)}".strip() for name, each in ranges.items())

@@ -1,0 +1,151 @@
+"""Decides, from the settings and what is installed, what each patch should do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from rope_shim.core import manifest
+from rope_shim.core.errors import ConfigError
+from rope_shim.core.packages import Package, find_package, locate
+from rope_shim.core.patch import Hook, Patch, format_range
+from rope_shim.core.settings import CONFIG, DISABLE, ENABLE, Settings
+
+
+class State(str, Enum):
+    OFF = "off"
+    STOOD_DOWN = "stood-down"
+    # Predictions.
+    WILL_APPLY = "will-apply"
+    CONDITIONAL = "conditional"
+    # Only a running process knows these.
+    PENDING = "pending"
+    APPLIED = "applied"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Decision:
+    patch: Patch
+    state: State
+    reason: str
+    modules: tuple[str, ...] = ()  # what it hooks on this install
+    moved: bool = False  # it should apply, but a module that it hooks is not there
+
+    @property
+    def active(self) -> bool:
+        return self.state in (State.WILL_APPLY, State.CONDITIONAL, State.PENDING, State.APPLIED)
+
+    def as_json(self) -> dict[str, object]:
+        patch = self.patch
+        return {
+            "id": patch.id,
+            "version": patch.version,
+            "state": self.state.value,
+            "reason": self.reason,
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    packages: dict[str, Package]  # the installed ones, of those that patches name
+    decisions: dict[str, Decision]
+    problems: tuple[str, ...]  # bad settings
+
+    @property
+    def versions(self) -> dict[str, str | None]:
+        return {name: package.version or None for name, package in self.packages.items()}
+
+
+def make_plan(settings: Settings) -> Plan:
+    problems = list(settings.problems)
+    config_error = None
+    try:
+        patches = manifest.load(settings.config)
+        problems += settings.unmatched(patches)
+    except ConfigError as error:
+        patches, config_error = manifest.builtin(), error
+        problems.append(f"{error}. No patch applies, as the file may have held an off switch")
+
+    names = {name for patch in patches.values() for name in (*patch.requires, *patch.unless)}
+    packages = {name: found for name in sorted(names) if (found := find_package(name))}
+
+    decisions: dict[str, Decision] = {}
+    for patch in patches.values():
+        if config_error and not settings.inert:
+            decisions[patch.id] = Decision(patch, State.OFF, f"{CONFIG} cannot be used")
+        else:
+            decisions[patch.id] = _decide(patch, settings, packages, decisions)
+    # `all` is the way out of any trouble, so it silences bad settings too.
+    return Plan(settings, packages, decisions, () if settings.inert else tuple(problems))
+
+
+def _decide(
+    patch: Patch, settings: Settings, packages: dict[str, Package], earlier: dict[str, Decision]
+) -> Decision:
+    forced = settings.forces(patch.id)
+    if reason := _why_off(patch, settings):
+        return Decision(patch, State.OFF, reason)
+    if reason := _why_unfit(patch, packages, forced) or _why_unsupported(patch, earlier):
+        return Decision(patch, State.STOOD_DOWN, reason)
+
+    modules = tuple(hook.module for hook in patch.hooks if _is_due(hook, packages))
+    missing = [module for module in modules if locate(module) is None]
+    if missing or not modules:
+        reason = f"its target has moved: there is no module {(missing or patch.hooks)[0]}"
+        return Decision(patch, State.STOOD_DOWN, reason, moved=True)
+
+    reason = ", ".join(str(packages[name]) for name in patch.requires)
+    in_range = all(packages[name].within(each) for name, each in patch.requires.items())
+    reason += " is in range" if in_range else f" is untested, but {ENABLE} names this patch"
+    conditions = [f"on {' or '.join(patch.devices)}"] if patch.devices else []
+    conditions += [patch.condition] if patch.condition else []
+    if conditions:
+        return Decision(
+            patch, State.CONDITIONAL, f"{reason}; acts {', '.join(conditions)}", modules
+        )
+    return Decision(patch, State.WILL_APPLY, reason, modules)
+
+
+def _why_off(patch: Patch, settings: Settings) -> str:
+    if settings.disables(patch.id):
+        return f"switched off by {DISABLE}"
+    if patch.enabled is False and not settings.forces(patch.id):
+        return f"switched off in {CONFIG}"
+    if not (patch.default or patch.enabled or settings.enables(patch.id)):
+        return f"opt-in: set {ENABLE}={patch.id}"
+    return ""
+
+
+def _why_unfit(patch: Patch, packages: dict[str, Package], forced: bool) -> str:
+    for name, releases in patch.requires.items():
+        package = packages.get(name)
+        if package is None:
+            return f"{name} is not installed"
+        if package.release is None and not forced:
+            return f"the version of {name} is unknown ({package.version or 'none is recorded'})"
+        if not package.within(releases) and not forced:
+            return f"{package} is outside {format_range(releases)}"
+    # Forcing does not override these: doing a plugin's job twice can be silently wrong.
+    for name, releases in patch.unless.items():
+        package = packages.get(name)
+        if package and (package.release is None or package.within(releases)):
+            return f"{package} brings its own code for this"
+    return ""
+
+
+def _why_unsupported(patch: Patch, earlier: dict[str, Decision]) -> str:
+    lacking = [needed for needed in patch.needs if not earlier[needed].active]
+    return f"needs {lacking[0]}, which does not apply" if lacking else ""
+
+
+def _is_due(hook: Hook, packages: dict[str, Package]) -> bool:
+    if not hook.releases:
+        return True
+    owner = next(
+        (each for name, each in packages.items() if hook.module.startswith(f"{name}.")), None
+    )
+    if owner is None or owner.release is None:
+        return locate(hook.module) is not None
+    return owner.within(hook.releases)

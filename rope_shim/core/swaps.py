@@ -1,0 +1,184 @@
+"""Replaces functions and methods in place, in a way that composes and can be undone."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+from rope_shim.core.errors import ShimError
+
+Function = Callable[..., Any]
+Wrapper = TypeVar("Wrapper", bound=Function)
+
+
+class Target:
+    """What a patch's `apply` is given: a module that has just loaded, and the means to wrap it."""
+
+    def __init__(self, module: ModuleType, swaps: Swaps, patch_id: str, rank: int) -> None:
+        self.module = module
+        self._swaps = swaps
+        self._patch_id = patch_id
+        self._rank = rank
+
+    def wrap(self, path: str) -> Callable[[Wrapper], Wrapper]:
+        """Decorates `wrapper(original, *args, **kwargs)` to run for "name" or "Class.name"."""
+
+        def register(wrapper: Wrapper) -> Wrapper:
+            self._swaps.slot(self.module, path).add(self._rank, self._patch_id, wrapper)
+            return wrapper
+
+        return register
+
+
+class Swaps:
+    """Every replaced attribute in this process."""
+
+    def __init__(self) -> None:
+        self._slots: list[_Slot] = []
+
+    def slot(self, module: ModuleType, path: str) -> _Slot:
+        owner, name = _resolve(module, path)
+        current = _function_at(owner, name)
+        for slot in self._slots:
+            # A module may hold a function that was wrapped through another module's name for it.
+            if slot.front is current and (slot.owner is owner or isinstance(owner, ModuleType)):
+                return slot
+        self._slots.append(_Slot(module.__name__, path, owner, name))
+        return self._slots[-1]
+
+    def undo(self, patch_id: str) -> None:
+        for slot in reversed(self._slots):
+            slot.remove(patch_id)
+        self._slots = [slot for slot in self._slots if slot.layers]
+
+    def lost(self, patch_id: str) -> list[str]:
+        """The targets of this patch that something else has replaced since."""
+        return [
+            f"{slot.module_name}.{slot.path}"
+            for slot in self._slots
+            if any(layer[1] == patch_id for layer in slot.layers) and not slot.is_reachable()
+        ]
+
+
+class _Slot:
+    """One attribute, and the wrappers around it, the lowest rank innermost.
+
+    The attribute holds a plain function, since torch.compile runs the original behind a proxy.
+    That function stays while wrappers come and go, so a reference taken earlier is never stale.
+    """
+
+    def __init__(self, module_name: str, path: str, owner: Any, name: str) -> None:
+        self.module_name, self.path, self.owner, self.name = module_name, path, owner, name
+        self.layers: list[tuple[int, str, Function]] = []
+        self._inherited = name not in vars(owner)
+        self._stored = inspect.getattr_static(owner, name)
+        self._original = call = _function_at(owner, name)
+        if not callable(call) or isinstance(call, type):
+            raise ShimError(f"{module_name}.{path} is not a function or a method")
+
+        @functools.wraps(call)
+        def front(*args: Any, **kwargs: Any) -> Any:
+            return call(*args, **kwargs)
+
+        def redirect(function: Function) -> None:
+            nonlocal call
+            call = function
+
+        if isinstance(owner, type):  # pickle finds a method by these
+            front.__module__, front.__name__ = owner.__module__, name
+            front.__qualname__ = f"{owner.__qualname__}.{name}"
+        self.front, self._redirect = front, redirect
+        descriptor = isinstance(self._stored, (staticmethod, classmethod))
+        setattr(owner, name, type(self._stored)(front) if descriptor else front)
+        if isinstance(owner, ModuleType):
+            _rebind_aliases(self._original, front)
+
+    def add(self, rank: int, patch_id: str, wrapper: Function) -> None:
+        self._set_layers([*self._without(patch_id), (rank, patch_id, wrapper)])
+
+    def remove(self, patch_id: str) -> None:
+        self._set_layers(self._without(patch_id))
+        if self.layers:
+            return
+        if isinstance(self.owner, ModuleType):
+            _rebind_aliases(self.front, self._original)
+        elif _function_at(self.owner, self.name) is not self.front:
+            return  # someone else's now; if theirs calls ours, it reaches the original
+        elif self._inherited:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self._stored)
+
+    def is_reachable(self) -> bool:
+        try:
+            owner, name = _resolve(sys.modules[self.module_name], self.path)
+        except (KeyError, ShimError):
+            return False
+        # A plugin may have put a subclass in the class's place, and calls up to it.
+        if isinstance(owner, type) and issubclass(owner, self.owner):
+            owner = self.owner
+        return _may_call(_function_at(owner, name), self.front)
+
+    def _without(self, patch_id: str) -> list[tuple[int, str, Function]]:
+        return [layer for layer in self.layers if layer[1] != patch_id]
+
+    def _set_layers(self, layers: list[tuple[int, str, Function]]) -> None:
+        self.layers = sorted(layers, key=lambda layer: layer[0])
+        chain = self._original
+        for _, _, wrapper in self.layers:
+            chain = _link(wrapper, chain, self._original)
+        self._redirect(chain)
+
+
+def _link(wrapper: Function, inner: Function, original: Function) -> Function:
+    @functools.wraps(original)  # so that the next wrapper can read the real signature
+    def linked(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(inner, *args, **kwargs)
+
+    return linked
+
+
+def _resolve(module: ModuleType, path: str) -> tuple[Any, str]:
+    *parents, name = path.split(".")
+    try:
+        owner = functools.reduce(getattr, parents, module)
+        inspect.getattr_static(owner, name)
+    except AttributeError:
+        raise ShimError(f"its target has moved: {module.__name__} has no {path}") from None
+    return owner, name
+
+
+def _function_at(owner: Any, name: str) -> Any:
+    stored = inspect.getattr_static(owner, name, None)
+    return stored.__func__ if isinstance(stored, (staticmethod, classmethod)) else stored
+
+
+def _rebind_aliases(old: Function, new: Function) -> None:
+    """Reaches every `from module import old`, under whatever name."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            # Asking a lazy module for an attribute, even `__dict__`, would load it.
+            namespace = object.__getattribute__(module, "__dict__")
+            for name in [name for name, value in namespace.copy().items() if value is old]:
+                namespace[name] = new
+
+
+def _may_call(function: Any, front: Function, depth: int = 4) -> bool:
+    """Whether another library's replacement kept hold of ours, as a wrapper would."""
+    if function is front:
+        return True
+    if depth == 0 or not callable(function):
+        return False
+    held = [getattr(function, "__wrapped__", None)]
+    if inspect.isfunction(function):
+        try:
+            variables = inspect.getclosurevars(function)
+        except ValueError:  # a closure variable that is not set yet
+            return True
+        held += [*variables.nonlocals.values(), *variables.globals.values()]
+        held += function.__defaults__ or ()
+    return any(_may_call(each, front, depth - 1) for each in held)

@@ -1,0 +1,79 @@
+"""Lets a probe build vLLM's layers on this install's device, with no model and no engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from rope_shim.patches import releases
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    from unittest import mock  # slow to import, and a server never needs it
+
+    with mock.patch.object(owner, name, value, create=True):
+        yield
+
+
+@contextmanager
+def vllm_context(custom_ops: str = "none") -> Iterator[Any]:
+    """With "none" layers take their torch path; with "all", the device's kernels."""
+    from vllm.config import set_current_vllm_config
+
+    config = _config(custom_ops)
+    with set_current_vllm_config(config), device(), torch.no_grad():
+        yield config
+
+
+def device() -> torch.device:
+    from vllm.platforms import current_platform
+
+    kind = getattr(current_platform, "device_type", "")
+    return torch.device(kind if kind in ("cuda", "xpu", "npu", "hpu") else "cpu")
+
+
+@lru_cache(maxsize=2)
+def _config(custom_ops: str) -> Any:
+    from vllm.config import DeviceConfig, VllmConfig
+    from vllm.platforms import current_platform
+
+    # The platform's check prepares an engine, and wants a model to do it.
+    with replaced(current_platform, "check_and_update_config", lambda config: None):
+        config = VllmConfig(device_config=DeviceConfig(device="cpu"))
+    config.compilation_config.custom_ops = [custom_ops]
+    return config
+
+
+def make_rope(
+    head_size: int,
+    max_position: int,
+    parameters: dict[str, Any],
+    *,
+    neox: bool = True,
+    dtype: torch.dtype = torch.float32,
+) -> Any:
+    """A new rope from `get_rope`, which neither comes from its cache nor stays in it."""
+    cache = releases.rotary_module()._ROPE_DICT
+    kept = dict(cache)
+    cache.clear()
+    try:
+        return releases.get_rope(head_size, max_position, parameters, neox=neox, dtype=dtype)
+    finally:
+        cache.clear()
+        cache.update(kept)
+
+
+def noise(*shape: int, seed: int = 0) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(*shape, generator=generator, device="cpu").to(device())
+
+
+def spread_positions(limit: int, *shape: int) -> torch.Tensor:
+    """Seeded positions below `limit`, different on every axis."""
+    generator = torch.Generator().manual_seed(limit)
+    return torch.randint(limit, shape, generator=generator, device="cpu").to(device())

@@ -1,0 +1,69 @@
+"""What one run of one probe found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from rope_shim.core.errors import describe
+from rope_shim.core.patch import Patch
+
+RIGHT, WRONG, ABSENT, CRASHED, HUNG = "right", "wrong", "absent", "crashed", "hung"
+
+
+@dataclass(frozen=True)
+class Finding:
+    outcome: str
+    error: float | None = None
+    detail: str = ""
+
+    @classmethod
+    def measured(cls, error: float, limit: float = 5e-3, detail: str = "") -> Finding:
+        """The default limit is ten times the noise of float32 angles at position 32,000."""
+        if not math.isfinite(error):
+            return cls(WRONG, None, detail or "the result has the wrong shape or is not finite")
+        return cls(RIGHT if error <= limit else WRONG, error, detail)
+
+    @classmethod
+    def check(cls, right: bool, detail: str) -> Finding:
+        return cls(RIGHT if right else WRONG, None, detail)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"outcome": self.outcome, "error": self.error, "detail": self.detail}
+
+
+class NotApplicable(Exception):
+    """This install does not have the feature that the probe checks."""
+
+
+class _Defect(Exception):
+    pass
+
+
+@contextmanager
+def defect_if_raises(*kinds: type[Exception]) -> Iterator[None]:
+    """Marks the crash that a patch cures. Any other exception means that the probe broke."""
+    try:
+        yield
+    except kinds as error:
+        raise _Defect(describe(error)) from error
+
+
+def run_probe(patch: Patch) -> Finding:
+    try:
+        module = patch.load()
+        if not hasattr(module, "probe"):
+            return Finding(ABSENT, detail="the patch has no probe")
+        finding = module.probe()
+        if not isinstance(finding, Finding):
+            raise TypeError(f"probe() returned {type(finding).__name__}, not a Finding")
+    except NotApplicable as reason:
+        return Finding(ABSENT, detail=str(reason))
+    except _Defect as defect:
+        return Finding(WRONG, detail=str(defect))
+    except Exception as error:
+        return Finding(CRASHED, detail=describe(error))
+    return finding

@@ -1,0 +1,1 @@
+"""The maths of rotary embedding. It needs torch and nothing else."""

@@ -4,6 +4,7 @@ Every environment borrows one shared copy of torch, and uv hard-links the other 
 so a release costs about 150 MB instead of the 10 GB of a plain install.
 """
 
+import atexit
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import sys
 import sysconfig
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
@@ -23,6 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 HOME = Path(os.environ.get("VLLM_ENVS_HOME", ROOT / ".envs")).resolve()
 
 TORCH = ["torch==2.13.0", "torchvision==0.28.0"]
+TEST_TOOLS = ["pytest", "hypothesis"]
 # Requirements that only a GPU, or a feature that no test touches, would load.
 UNUSED_PREFIXES = tuple(
     "torch nvidia cuda triton flashinfer tilelang quack tokenspeed humming apache-tvm pynvvideo "
@@ -95,8 +98,11 @@ class Environment:
         return self
 
 
-def build_wheel(folder):
-    """Builds from an sdist, so files left over in build/ cannot reach the wheel."""
+@lru_cache(maxsize=1)
+def shim_wheel():
+    """Built from an sdist, which lies beside it, so nothing left over in build/ can reach it."""
+    folder = tempfile.mkdtemp(prefix="rope-shim-dist-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with _lock("wheel"):
         uv("build", ROOT, "--out-dir", folder)
     return next(Path(folder).glob("*.whl"))
@@ -104,12 +110,12 @@ def build_wheel(folder):
 
 def official(release, *, name=None, quiet=True):
     """An environment with the vLLM project's own wheel, less its CUDA binaries."""
-    return _build(name or f"vllm-{release}", f"vllm=={release}", [], quiet=quiet)
+    return _build(name or f"vllm-{release}", f"vllm=={release}", TEST_TOOLS, quiet=quiet)
 
 
 def engine():
     """An environment that can run the whole engine, with Ray."""
-    return _build("engine", ENGINE_WHEEL, ["ray"], quiet=True)
+    return _build("engine", ENGINE_WHEEL, [*TEST_TOOLS, "ray"], quiet=True)
 
 
 def _build(name, wheel, extras, *, quiet):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
+from rope_shim import __version__
 from rope_shim.cli.terminal import printable
 from rope_shim.core.errors import did_you_mean
 from rope_shim.core.plan import Decision, Plan
@@ -24,3 +25,8 @@ def find_decision(plan: Plan, patch_id: str) -> Decision:
 def report_problems(problems: Iterable[str]) -> None:
     for problem in problems:
         print(f"rope-shim: {printable(problem)}", file=sys.stderr)
+
+
+def heading(plan: Plan) -> str:
+    found = ", ".join(map(str, plan.packages.values())) or "nothing to patch is installed"
+    return printable(f"rope-shim {__version__}; {found}")

@@ -7,7 +7,7 @@ import sys
 
 import rope_shim
 from rope_shim.cli import terminal
-from rope_shim.cli.common import report_problems
+from rope_shim.cli.common import heading, report_problems
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
 
@@ -32,8 +32,7 @@ def run(options: argparse.Namespace) -> int:
             }
         )
     else:
-        found = ", ".join(map(str, plan.packages.values())) or "nothing to patch is installed"
-        print(f"rope-shim {rope_shim.__version__}; {terminal.printable(found)}\n")
+        print(heading(plan) + "\n")
         terminal.print_table(
             [(d.patch.id, f"v{d.patch.version}", d.state.value, d.reason) for d in decisions],
             header=("PATCH", "VER", "STATE", "REASON"),

@@ -13,8 +13,8 @@ from typing import Any
 _RED, _GREEN, _YELLOW, _BOLD, _DIM = "31", "32", "33", "1", "2"
 _COLOURS = {
     **dict.fromkeys(("will-apply", "fixed", "right"), _GREEN),
-    **dict.fromkeys(("conditional", "needed"), _YELLOW),
-    **dict.fromkeys(("off", "stood-down", "not needed", "not applicable"), _DIM),
+    **dict.fromkeys(("conditional", "opt-in"), _YELLOW),
+    **dict.fromkeys(("off", "stood-down", "not needed"), _DIM),
     **dict.fromkeys(("still wrong", "made worse", "crashed", "hung", "wrong"), _RED),
 }
 
@@ -43,6 +43,14 @@ def print_table(
             lines = textwrap.wrap(last, room, break_long_words=False, break_on_hyphens=False)
         tail = ("\n" + " " * indent).join(_paint(line, style) for line in lines)
         print("  ".join([*padded, tail]).rstrip())
+
+
+def progress(text: str) -> None:
+    """On stderr: one line that rewrites itself on a terminal, and a line per step in a log."""
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+    elif text:
+        print(text, file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:

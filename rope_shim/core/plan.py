@@ -31,6 +31,7 @@ class Decision:
     reason: str
     modules: tuple[str, ...] = ()  # what it hooks on this install
     moved: bool = False  # it should apply, but a module that it hooks is not there
+    forcible: bool = True  # naming it in ROPE_SHIM_ENABLE would get past the reason
 
     @property
     def active(self) -> bool:
@@ -84,21 +85,24 @@ def make_plan(settings: Settings) -> Plan:
 def _decide(
     patch: Patch, settings: Settings, packages: dict[str, Package], earlier: dict[str, Decision]
 ) -> Decision:
-    forced = settings.forces(patch.id)
     if reason := _why_off(patch, settings):
         return Decision(patch, State.OFF, reason)
-    if reason := _why_unfit(patch, packages, forced) or _why_unsupported(patch, earlier):
+    if reason := _why_never(patch, packages):
+        return Decision(patch, State.STOOD_DOWN, reason, forcible=False)
+    out_of_range = _why_out_of_range(patch, packages)
+    if out_of_range and not settings.forces(patch.id):
+        return Decision(patch, State.STOOD_DOWN, out_of_range)
+    if reason := _why_unsupported(patch, earlier):
         return Decision(patch, State.STOOD_DOWN, reason)
 
     modules = tuple(hook.module for hook in patch.hooks if _is_due(hook, packages))
     missing = [module for module in modules if locate(module) is None]
     if missing or not modules:
         reason = f"its target has moved: there is no module {(missing or patch.hooks)[0]}"
-        return Decision(patch, State.STOOD_DOWN, reason, moved=True)
+        return Decision(patch, State.STOOD_DOWN, reason, moved=True, forcible=False)
 
     reason = ", ".join(str(packages[name]) for name in patch.requires)
-    in_range = all(packages[name].within(each) for name, each in patch.requires.items())
-    reason += " is in range" if in_range else f" is untested, but {ENABLE} names this patch"
+    reason += f" is untested, but {ENABLE} names this patch" if out_of_range else " is in range"
     conditions = [f"on {' or '.join(patch.devices)}"] if patch.devices else []
     conditions += [patch.condition] if patch.condition else []
     if conditions:
@@ -118,20 +122,25 @@ def _why_off(patch: Patch, settings: Settings) -> str:
     return ""
 
 
-def _why_unfit(patch: Patch, packages: dict[str, Package], forced: bool) -> str:
-    for name, releases in patch.requires.items():
-        package = packages.get(name)
-        if package is None:
+def _why_never(patch: Patch, packages: dict[str, Package]) -> str:
+    for name in patch.requires:
+        if name not in packages:
             return f"{name} is not installed"
-        if package.release is None and not forced:
-            return f"the version of {name} is unknown ({package.version or 'none is recorded'})"
-        if not package.within(releases) and not forced:
-            return f"{package} is outside {format_range(releases)}"
-    # Forcing does not override these: doing a plugin's job twice can be silently wrong.
+    # Doing a plugin's job a second time can be silently wrong.
     for name, releases in patch.unless.items():
         package = packages.get(name)
         if package and (package.release is None or package.within(releases)):
             return f"{package} brings its own code for this"
+    return ""
+
+
+def _why_out_of_range(patch: Patch, packages: dict[str, Package]) -> str:
+    for name, releases in patch.requires.items():
+        package = packages[name]
+        if package.release is None:
+            return f"the version of {name} is unknown ({package.version or 'none is recorded'})"
+        if not package.within(releases):
+            return f"{package} is outside {format_range(releases)}"
     return ""
 
 

@@ -1,0 +1,32 @@
+# Each target sets up what it needs: tools in .venv, vLLM releases in .envs.
+PYTHON ?= python3
+RUN := .venv/bin/python -m
+
+.PHONY: demo test engine matrix try bench clean
+
+demo: .venv/ready
+	$(RUN) examples.demo
+
+test: .venv/ready
+	$(RUN) nox
+
+engine: .venv/ready
+	$(RUN) nox -s engine
+
+matrix: .venv/ready
+	$(RUN) nox -s matrix -- $(RELEASE)
+
+try: .venv/ready
+	$(RUN) nox -s try -- $(RELEASE)
+
+bench: .venv/ready
+	$(RUN) benchmarks.startup
+
+clean:
+	rm -rf .venv .envs build *.egg-info
+
+.venv/ready: requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "vLLM 0.35 needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv --clear .venv
+	$(RUN) pip install --quiet -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,138 @@
+"""run each patch's probe on this install and device, unpatched and patched"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import platform
+from typing import TYPE_CHECKING, Any
+
+from rope_shim import __version__
+from rope_shim.cli import terminal
+from rope_shim.cli.common import find_decision, heading, report_problems
+from rope_shim.cli.redact import redact
+from rope_shim.core.packages import find_package
+from rope_shim.core.plan import Decision, Plan, make_plan
+from rope_shim.core.settings import Settings
+from rope_shim.probing import verdict
+from rope_shim.probing.finding import ABSENT, WRONG, Finding
+
+if TYPE_CHECKING:
+    from rope_shim.probing.runner import Run
+
+REPORT_FORMAT = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="patches to verify (default: all)")
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=60,
+        metavar="SECONDS",
+        help="how long one probe may take (default: 60)",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    from rope_shim.probing.runner import run_both_ways  # asyncio would slow the other commands
+
+    plan = make_plan(Settings.read())
+    chosen = plan.decisions
+    if options.ids:
+        chosen = {each.lower(): find_decision(plan, each) for each in options.ids}
+    runnable = [patch_id for patch_id, each in chosen.items() if not _missing_package(plan, each)]
+
+    done = itertools.count(1)
+    terminal.progress(f"running {len(runnable)} probes, unpatched and patched")
+    stock, patched = run_both_ways(
+        runnable,
+        options.timeout,
+        lambda patch_id: terminal.progress(f"[{next(done)}/{2 * len(runnable)}] {patch_id}"),
+    )
+    terminal.progress("")
+
+    results = [_result(plan, decision, stock, patched) for decision in chosen.values()]
+    device = patched.device or stock.device or None
+    if options.json:
+        terminal.print_json(_report(plan, device, results))
+    else:
+        _print(plan, device, results)
+    report_problems(plan.problems)
+    return int(bool(plan.problems) or any(each["verdict"] in verdict.FAILURES for each in results))
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < 1e6:
+        raise argparse.ArgumentTypeError("must be a positive number of seconds")
+    return float(text)
+
+
+def _missing_package(plan: Plan, decision: Decision) -> str:
+    return next((name for name in decision.patch.requires if name not in plan.packages), "")
+
+
+def _result(plan: Plan, decision: Decision, stock: Run, patched: Run) -> dict[str, Any]:
+    patch_id = decision.patch.id
+    not_run = Finding(ABSENT, detail=f"{_missing_package(plan, decision)} is not installed")
+    before, after = stock.findings.get(patch_id, not_run), patched.findings.get(patch_id, not_run)
+    state, reason = patched.states.get(patch_id, (decision.state.value, decision.reason))
+    turn_on = verdict.how_to_turn_on(plan, patch_id) if after.outcome == WRONG else ""
+    return {
+        **decision.as_json(),
+        "state": state,
+        "reason": reason,
+        "verdict": verdict.judge(decision, before, after),
+        "before": before.as_json(),
+        "after": after.as_json(),
+        "turn_on": turn_on or None,
+    }
+
+
+def _report(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> dict[str, Any]:
+    for result in results:
+        result["reason"] = redact(result["reason"])
+        for finding in (result["before"], result["after"]):
+            finding["detail"] = redact(finding["detail"])
+    others = filter(None, map(find_package, ("torch", "torch_npu", "transformers", "wrapt")))
+    return {
+        "format": REPORT_FORMAT,
+        "rope_shim": __version__,
+        "python": platform.python_version(),
+        "machine": platform.machine(),
+        "device": device,
+        "packages": {**plan.versions, **{each.name: each.version or None for each in others}},
+        "patches": results,
+        # A problem's own words are mostly a path; `status` has them.
+        "problems": len(plan.problems),
+    }
+
+
+def _print(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> None:
+    print(heading(plan) + (f"; device {device}\n" if device else "\n"))
+    terminal.print_table(
+        [
+            (r["id"], r["verdict"], _brief(r["before"]), _brief(r["after"]), _note(r))
+            for r in results
+        ],
+        header=("PATCH", "VERDICT", "BEFORE", "AFTER", "NOTE"),
+    )
+    for result in results:
+        if result["verdict"] in verdict.FAILURES and result["state"] != "applied":
+            lines = [
+                f"{result['id']} is {result['state']} ({result['reason']}), and its probe fails."
+            ]
+            lines += [f"To turn it on: {result['turn_on']}"] if result["turn_on"] else []
+            print("\n" + "\n".join(map(terminal.printable, lines)))
+
+
+def _brief(finding: dict[str, Any]) -> str:
+    if finding["outcome"] == ABSENT:
+        return "-"
+    return str(finding["outcome"]) if finding["error"] is None else f"{finding['error']:.2g}"
+
+
+def _note(result: dict[str, Any]) -> str:
+    if result["verdict"] == verdict.OPT_IN:
+        return str(result["turn_on"] or "")
+    return str(result["before" if result["verdict"] == verdict.FIXED else "after"]["detail"])

@@ -1,0 +1,45 @@
+"""Judges a patch from its probe's findings, unpatched and patched."""
+
+from __future__ import annotations
+
+from rope_shim.core.plan import Decision, Plan, State
+from rope_shim.core.settings import CONFIG, DISABLE, ENABLE
+from rope_shim.probing.finding import ABSENT, CRASHED, HUNG, RIGHT, WRONG, Finding
+
+FIXED, NOT_NEEDED, STILL_WRONG, MADE_WORSE = "fixed", "not needed", "still wrong", "made worse"
+OPT_IN = "opt-in"  # it would change the result, and nobody has asked for it
+FAILURES = (STILL_WRONG, MADE_WORSE, CRASHED, HUNG)
+
+
+def judge(decision: Decision, before: Finding, after: Finding) -> str:
+    fine_before = before.outcome in (RIGHT, ABSENT)
+    if after.outcome in (RIGHT, ABSENT):
+        if fine_before:
+            return NOT_NEEDED
+        return FIXED if after.outcome == RIGHT else STILL_WRONG
+    if fine_before:
+        return MADE_WORSE
+    if after.outcome != WRONG:
+        return after.outcome
+    if before.error is not None and after.error is not None and after.error > 1.05 * before.error:
+        return MADE_WORSE
+    if decision.state is State.OFF and not decision.patch.default:
+        return OPT_IN
+    return STILL_WRONG
+
+
+def how_to_turn_on(plan: Plan, patch_id: str) -> str:
+    """The change of settings that would apply this patch; empty if it is on, or none would."""
+    blocked = [each for each in _with_needs(plan, patch_id) if not plan.decisions[each].active]
+    if not blocked or not all(plan.decisions[each].forcible for each in blocked):
+        return ""
+    if any(CONFIG in plan.decisions[each].reason for each in blocked) and plan.problems:
+        return f"repair the file in {CONFIG}"
+    if disabled := [each for each in blocked if plan.settings.disables(each)]:
+        return f"take {', '.join(disabled)} out of {DISABLE}"
+    return f"{ENABLE}={','.join(dict.fromkeys([*plan.settings.enable, *blocked]))}"
+
+
+def _with_needs(plan: Plan, patch_id: str) -> list[str]:
+    needs = plan.decisions[patch_id].patch.needs
+    return [*(each for needed in needs for each in _with_needs(plan, needed)), patch_id]

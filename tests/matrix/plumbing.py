@@ -1,0 +1,74 @@
+"""Exercises the shim's ties to vLLM itself, on whichever release is installed."""
+
+import contextlib
+import importlib
+import inspect
+import json
+import os
+from unittest import mock
+
+from rope_shim.core.packages import locate
+from rope_shim.patches import testbed
+
+
+def first_module(*names):
+    return importlib.import_module(next(name for name in names if locate(name)))
+
+
+def cache_keys():
+    """The part of the compile cache's key that the shim salts: as it is, and as vLLM made it."""
+    import vllm.envs
+
+    function = vars(vllm.envs).get("compile_factors") or vars(vllm.envs).get("compute_hash")
+    if function:
+        return str(function()), str(inspect.unwrap(function)())
+    with testbed.vllm_context() as config:
+        return config.compute_hash(), inspect.unwrap(type(config).compute_hash)(config)
+
+
+def forwarded_to_ray():
+    if locate("vllm.ray.ray_env"):
+        from vllm.ray.ray_env import get_env_vars_to_copy
+
+        return sorted(name for name in get_env_vars_to_copy() if name.startswith("ROPE_SHIM_"))
+    module = first_module(
+        "vllm.executor.ray_distributed_executor", "vllm.executor.ray_gpu_executor"
+    )
+    executor_class = getattr(module, "RayDistributedExecutor", None) or module.RayGPUExecutor
+    executor = mock.Mock(workers=[], use_ray_spmd_worker=False)
+    executor.driver_worker.execute_method = lambda method, given: sent.append(given)
+    sent = []
+    if hasattr(module, "RayGPUExecutor"):
+        executor_class._run_workers(executor, "update_environment_variables", all_args=[({},)])
+    else:
+        executor_class._run_workers(executor, "update_environment_variables", [{}])
+    return sorted(sent[0][0] if isinstance(sent[0], list) else sent[0])
+
+
+def driver_announces_itself():
+    old = locate("vllm.executor.executor_base")
+    module = first_module("vllm.executor.executor_base", "vllm.v1.executor.abstract")
+    executor = mock.Mock()
+    executor._init_executor = lambda: seen.append(os.environ.get("ROPE_SHIM_DRIVER"))
+    seen = []
+    (module.ExecutorBase if old else module.Executor).__init__(executor, mock.Mock())
+    return seen[0] is not None and "ROPE_SHIM_DRIVER" not in os.environ
+
+
+def worker_notices_another_driver():
+    import rope_shim
+
+    module = first_module("vllm.worker.worker_base", "vllm.v1.worker.worker_base")
+    driver = json.dumps({"patches": ["site.other v1"], "fingerprint": "0"})
+    # The comparison comes first. What follows it needs a device, and fails on these arguments.
+    with mock.patch.dict(os.environ, ROPE_SHIM_DRIVER=driver), contextlib.suppress(Exception):
+        module.WorkerWrapperBase.init_worker(None, None)
+    return any("only the driver has site.other" in each for each in rope_shim.status()["problems"])
+
+
+def observe():
+    return {
+        "forwarded": forwarded_to_ray(),
+        "driver": driver_announces_itself(),
+        "worker": worker_notices_another_driver(),
+    }

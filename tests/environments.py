@@ -78,10 +78,10 @@ class Environment:
     def site_packages(self):
         return Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(self.path)}))
 
-    def run(self, *args, timeout=900, **settings):
+    def run(self, *args, launcher=(), timeout=900, **settings):
         """Runs this environment's Python outside the checkout, so it sees the installed shim."""
         return subprocess.run(
-            [self.python, *map(str, args)],
+            [*launcher, self.python, *map(str, args)],
             env=clean_environ(**{"VLLM_CACHE_ROOT": self.path / "vllm-cache", **settings}),
             cwd=self.path,
             capture_output=True,
@@ -103,7 +103,7 @@ def shim_wheel():
     """Built from an sdist, which lies beside it, so nothing left over in build/ can reach it."""
     folder = tempfile.mkdtemp(prefix="rope-shim-dist-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    with _lock("wheel"):
+    with lock("wheel"):
         uv("build", ROOT, "--out-dir", folder)
     return next(Path(folder).glob("*.whl"))
 
@@ -122,10 +122,10 @@ def _build(name, wheel, extras, *, quiet):
     env = Environment(HOME / name)
     recipe = "\n".join([wheel, *extras, *TORCH, sys.version])
     stamp = env.path / "recipe.txt"
-    with _lock(name):
+    with lock(name):
         if stamp.exists() and stamp.read_text() == recipe:
             return env
-        torch_layer = _torch_layer(quiet)
+        layer = torch_layer(quiet)
         uv("venv", "--clear", "--force", "--python", sys.executable, env.path)
         with tempfile.TemporaryDirectory() as scratch:
             env.install("--no-deps", "--no-cache", "-r", _listing(scratch, [wheel]), quiet=quiet)
@@ -137,14 +137,14 @@ def _build(name, wheel, extras, *, quiet):
                 *("--excludes", _listing(scratch, ["torch", "torchvision"])),
                 quiet=quiet,
             )
-        (env.site_packages / "torch-layer.pth").write_text(f"{torch_layer}\n")
+        (env.site_packages / "torch-layer.pth").write_text(f"{layer}\n")
         stamp.write_text(recipe)  # last, so an interrupted build starts again
     return env
 
 
-def _torch_layer(quiet):
+def torch_layer(quiet):
     layer = HOME / f"{TORCH[0].replace('==', '-')}-{sys.implementation.cache_tag}"
-    with _lock("torch"):
+    with lock("torch"):
         if not layer.exists():
             partial = HOME / "torch-partial"
             shutil.rmtree(partial, ignore_errors=True)
@@ -163,7 +163,7 @@ def _cpu_requirements(vllm):
         applies = requirement.marker is None or requirement.marker.evaluate({"extra": ""})
         if applies and name != "outlines" and not name.startswith(UNUSED_PREFIXES):
             yield line
-    yield "uvloop"
+    yield from ("uvloop", "cloudpickle")  # imported, but not always declared
     if Version(vllm.version) >= Version("0.10"):  # older releases cannot import beside it
         yield "triton==3.7.1"
     # Old releases set no upper bound, and break on a transformers from after their time.
@@ -185,6 +185,6 @@ def _listing(folder, lines):
     return file.name
 
 
-def _lock(name):
+def lock(name):
     (HOME / "locks").mkdir(parents=True, exist_ok=True)
     return FileLock(HOME / "locks" / name)

@@ -1,11 +1,9 @@
-"""The matrix's rows: which packages are installed together, and what the manifest says of them."""
-
-from dataclasses import dataclass
+"""Chooses the matrix's rows."""
 
 from packaging.version import Version
 
 from rope_shim.core import manifest
-from tests import environments
+from tests.matrix.row import Row
 
 # Every vLLM release from the one before the oldest supported.
 VLLM_RELEASES = """
@@ -15,58 +13,8 @@ VLLM_RELEASES = """
     0.20.2 0.21.0 0.22.0 0.22.1 0.23.0 0.24.0 0.25.0 0.25.1 0.26.0 0.27.0 0.27.1 0.28.0 0.29.0
     0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0
 """.split()
-OLDEST_SUPPORTED = Version("0.6.6")
 # What `make test` runs: one release for each shape of vLLM's rotary code.
 SLICE = ["0.9.2", "0.13.0", "0.35.0"]
-
-
-@dataclass(frozen=True)
-class Row:
-    """A vendor's row subclasses this, to add its packages to `versions` and to `build`."""
-
-    vllm: str
-    kind = "vllm"  # the compatibility table spans only rows of one kind
-    device = "cpu"
-
-    @property
-    def name(self):
-        return self.vllm
-
-    @property
-    def versions(self):
-        """By import name."""
-        return {"vllm": self.vllm}
-
-    @property
-    def variables(self):
-        return {}
-
-    @property
-    def supported(self):
-        """Below the oldest supported release a defect may be present, and nothing is patched."""
-        return Version(self.vllm) >= OLDEST_SUPPORTED
-
-    def build(self):
-        return environments.official(self.vllm)
-
-    def has_packages(self, patch):
-        return set(patch.requires) <= set(self.versions)
-
-    def leaves_to_vendor(self, patch):
-        return any(self._within(name, releases) for name, releases in patch.unless.items())
-
-    def expects(self, patch):
-        """Whether the patch should apply, worked out apart from the shim's own planner."""
-        return (
-            all(self._within(name, releases) for name, releases in patch.requires.items())
-            and not self.leaves_to_vendor(patch)
-            and (not patch.devices or self.device in patch.devices)
-        )
-
-    def _within(self, name, releases):
-        if name not in self.versions:
-            return False
-        return releases.contains(self.versions[name].partition("rc")[0], prereleases=True)
 
 
 def vllm_releases(patches):

@@ -39,8 +39,10 @@ def run_row(row):
     patches = manifest.builtin()
     result = {"source": source_digest(), "seen": {}}
     try:
-        environment = row.build().install_shim(environments.shim_wheel())
-        with ThreadPoolExecutor() as pool:
+        environment = row.build()
+        # Two checkouts may share the environments, and each installs its own shim.
+        with environments.lock(environment.path.name), ThreadPoolExecutor() as pool:
+            environment.install_shim(environments.shim_wheel())
             processes = judge.plan_processes(row, patches)
             for seen in pool.map(lambda each: _observe(row, environment, each), processes):
                 result["seen"].update(seen)

@@ -1,0 +1,106 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rope_shim.core import manifest, schema
+from rope_shim.core.errors import ConfigError
+
+RAMP = '[patches."mrope.yarn-ramp"]\n'
+OFF = f"# for the canary\n{RAMP}enabled = false\n"
+NEW = '[patches."site.fix"]\nversion = 1\nsummary = "s"\nmodule = "fix.py"\nhooks = ["vllm.a"]\n'
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    path = tmp_path_factory.mktemp("config") / "site.toml"
+
+    def load(content):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return manifest.load(str(path))
+
+    load.path = path
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [OFF, "\ufeff" + OFF, OFF.replace("\n", "\r\n"), OFF.replace("\n", "\r"), OFF.encode("utf-16")],
+)
+def test_however_it_was_saved(load, content):
+    assert load(content)["mrope.yarn-ramp"].enabled is False
+    assert manifest.builtin()["mrope.yarn-ramp"].enabled is None
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        (f"{RAMP}enabled = no", 2, "not valid TOML"),
+        (f'{RAMP}summary = """open\n\n', 2, "not valid TOML"),
+        (f'{RAMP}# enabled\nenabled = "false"', 3, "enabled must be true or false"),
+        (f"{RAMP}enable = false", 2, "did you mean 'enabled'"),
+        ('\n[patches."mrope.yarn-rmap"]\nenabled = false', 2, "did you mean 'mrope.yarn-ramp'"),
+        ("[patches.mrope.yarn-ramp]\nenabled = false", 1, "quoted id"),
+        ('[patch."mrope.yarn-ramp"]', 1, "did you mean 'patches'"),
+        ("format = 2", 1, "only format = 1"),
+        (f'{RAMP}requires = {{ vllm = ">=0.11" }}', 2, "both a lower and an upper bound"),
+        (f'{RAMP}requires = {{ vllm = "0.11" }}', 2, "not a range"),
+        (f'{RAMP}unless = {{ vllm-ascend = "" }}', 2, "import names"),
+        (f'{RAMP}devices = ["cdua"]', 2, "did you mean 'cuda'"),
+        (f'{RAMP}hooks = ["vllm"]', 2, "dotted name"),
+        (f'{RAMP}needs = ["mrope.yarn-truncate"]', 2, "not defined above"),
+        (NEW, 1, "lacks requires"),
+        (b"\n# caf\xe9", 2, "not UTF-8"),
+    ],
+)
+def test_a_broken_config_names_the_file_the_line_and_the_cause(load, content, line, cause):
+    with pytest.raises(ConfigError) as error:
+        load(content)
+    assert str(error.value).startswith(f"{load.path}, line {line}: ")
+    assert cause in str(error.value)
+
+
+def test_a_file_that_cannot_be_a_config_is_refused(load, tmp_path):
+    with pytest.raises(ConfigError, match="1 MB"):
+        load("#" * 1_000_001)
+    with pytest.raises(ConfigError, match="No such file"):
+        manifest.load(str(tmp_path / "missing.toml"))
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "pipe"):
+        with pytest.raises(ConfigError, match="not a regular file"):
+            manifest.load(str(path))
+
+
+def test_a_site_patch_comes_last_and_lies_beside_its_config(load):
+    patches = load(NEW + 'requires = { vllm = "==0.18.*" }')
+    assert list(patches)[-1] == "site.fix"
+    assert patches["site.fix"].module == str(load.path.with_name("fix.py"))
+
+
+@given(st.binary() | st.text().map(lambda text: RAMP + text))
+def test_any_content_loads_or_is_refused_cleanly(load, content):
+    with contextlib.suppress(ConfigError):
+        assert "mrope.yarn-ramp" in load(content)
+
+
+@given(
+    st.sampled_from(sorted(schema.CONVERTERS)),
+    st.sampled_from(["1", "-1", "1.5", "true", '""', '"x"', "[]", "[1]", '["x"]', "{}", "{a=1}"]),
+)
+def test_any_value_loads_or_is_refused_at_its_line(load, key, value):
+    try:
+        outcome = list(load(f"{RAMP}{key} = {value}"))
+    except ConfigError as error:
+        outcome = str(error).split(": ")[0]
+    assert outcome in (list(manifest.builtin()), f"{load.path}, line 2")
+
+
+@pytest.mark.parametrize("patch", manifest.builtin().values(), ids=lambda patch: patch.id)
+def test_a_shipped_patch_is_fully_described(patch):
+    source = manifest.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
+    assert "def apply(" in source.read_text()
+    assert "def probe(" in source.read_text()
+    assert patch.id.split(".")[0] in ("rope", "mrope", "mtp", "ascend", "gaudi", "rbln")
+    assert all((patch.details, patch.replaces, patch.upstream, patch.evidence != "none"))

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from rope_shim.core.packages import Package, find_package, locate
+
+
+@pytest.mark.parametrize(
+    ("version", "inside"),
+    [
+        ("0.18.0+empty", True),
+        ("0.11.0rc1", True),
+        ("0.11.0.dev5+gabc.d20251001", True),
+        ("0.35.1.dev12+gabc.rocm700", True),
+        ("0.35.0.post1", True),
+        ("0.10.2.post2", False),
+        ("0.36.0rc1", False),
+        ("0.36.0.dev1", False),
+    ],
+)
+def test_a_build_is_judged_as_its_release(version, inside):
+    assert Package("vllm", version).within(SpecifierSet(">=0.11.0,<0.36")) is inside
+
+
+@pytest.mark.parametrize("version", ["", "dev", "0.0.0", "0.1.dev9123+gabc"])
+def test_a_placeholder_is_no_release(version):
+    assert Package("vllm", version).release is None
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    def write(name, text=""):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        for folder in ("site", "checkout"):
+            monkeypatch.syspath_prepend(tmp_path / folder)
+
+    return write
+
+
+def record(write, name, version, files="toyllm/__init__.py,,"):
+    write(f"site/{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
+    write(f"site/{name}-1.dist-info/RECORD", files)
+
+
+@pytest.mark.parametrize("distribution", ["toyllm", "toyllm_cpu", "vendor_llm"])
+def test_the_version_is_found_from_the_import_name(write, distribution):
+    write("site/toyllm/__init__.py", "raise SystemExit('imported')")
+    record(write, "toyllm_plugin", "9", "toyllm_plugin/__init__.py,,\nvendored/toyllm/__init__.py")
+    record(write, distribution, "0.32.0")
+    assert find_package("toyllm").version == "0.32.0"
+
+
+def test_of_two_builds_installed_over_each_other_the_files_decide(write):
+    write("site/toyllm/__init__.py")
+    record(write, "toyllm", "0.35.0")
+    record(write, "toyllm_cpu", "0.32.0")
+    assert find_package("toyllm").version == ""
+    write("site/toyllm/_version.py", "__version__: str\n__version__ = version = '0.32.0'\n")
+    assert find_package("toyllm").version == "0.32.0"
+
+
+def test_a_checkout_does_not_take_the_version_of_the_wheel_it_shadows(write, tmp_path):
+    write("checkout/toyllm/__init__.py")
+    record(write, "toyllm", "0.18.0")
+    assert find_package("toyllm").version == ""
+    link = {"url": (tmp_path / "checkout").as_uri(), "dir_info": {"editable": True}}
+    write("site/toyllm-1.dist-info/direct_url.json", json.dumps(link))
+    assert find_package("toyllm").version == "0.18.0"
+
+
+def test_a_bare_folder_is_not_a_package_but_may_hold_one(write):
+    write("site/toyllm/inner/__init__.py")
+    assert find_package("toyllm") is None
+    assert locate("toyllm.inner").name == "inner"
+    assert locate("toyllm.missing") is None

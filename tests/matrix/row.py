@@ -1,0 +1,58 @@
+"""One row of the matrix: packages installed together, and what the manifest says of them."""
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from tests import environments
+
+OLDEST_SUPPORTED = Version("0.6.6")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A vendor's row subclasses this, to add its packages to `versions` and to `build`."""
+
+    vllm: str
+    kind = "vllm"  # the compatibility table spans only rows of one kind
+    device = "cpu"
+
+    @property
+    def name(self):
+        return self.vllm
+
+    @property
+    def versions(self):
+        """By import name."""
+        return {"vllm": self.vllm}
+
+    @property
+    def variables(self):
+        return {}
+
+    @property
+    def supported(self):
+        """Below the oldest supported release a defect may be present, and nothing is patched."""
+        return Version(self.vllm) >= OLDEST_SUPPORTED
+
+    def build(self):
+        return environments.official(self.vllm)
+
+    def has_packages(self, patch):
+        return set(patch.requires) <= set(self.versions)
+
+    def leaves_to_vendor(self, patch):
+        return any(self._within(name, releases) for name, releases in patch.unless.items())
+
+    def expects(self, patch):
+        """Whether the patch should apply, worked out apart from the shim's own planner."""
+        return (
+            all(self._within(name, releases) for name, releases in patch.requires.items())
+            and not self.leaves_to_vendor(patch)
+            and (not patch.devices or self.device in patch.devices)
+        )
+
+    def _within(self, name, releases):
+        if name not in self.versions:
+            return False
+        return releases.contains(self.versions[name].partition("rc")[0], prereleases=True)

@@ -1,0 +1,102 @@
+import pytest
+
+from tests.toy import wrapping
+
+SCALE = "from optimum.toy.layers import scale; print(scale(1))"
+
+
+def test_an_idle_start_imports_one_module_and_says_nothing(site):
+    listing = "import sys; print(*sorted(sys.modules))"
+    with_shim = site.python("-c", listing, ROPE_SHIM_STRICT=1, ROPE_SHIM_CONFIG="missing.toml")
+    bare = site.python("-S", "-c", f"import site, os; {listing}")
+    added = set(with_shim.stdout.split()) - set(bare.stdout.split())
+    assert {name for name in added if not name.startswith(("_virtualenv", "encodings"))} == {
+        "rope_shim"
+    }
+    assert (with_shim.returncode, with_shim.stderr) == (0, "")
+
+
+def test_init_installs_one_finder(site):
+    code = "rope_shim.init(); rope_shim.init(); print(sys.meta_path.count(rope_shim._Tripwire))"
+    assert site.output(code) == "1"
+
+
+def test_looking_for_a_host_does_not_activate(site):
+    code = """
+        from importlib.util import find_spec
+        print(find_spec('vllm'), find_spec('optimum').name, 'wrapt' in sys.modules)
+    """
+    assert site.output(code, ROPE_SHIM_STRICT=1, ROPE_SHIM_LOG="?") == "None optimum False"
+
+
+@pytest.mark.parametrize("regular_package", [True, False])
+def test_the_host_keeps_its_own_loader(site, regular_package):
+    if regular_package:
+        site.write("optimum/__init__.py", "")
+    site.add_patch("site.double", wrapping("scale", "2 * y"))
+    code = (
+        f"import optimum; print(type(optimum.__loader__) is type(optimum.__spec__.loader)); {SCALE}"
+    )
+    code += "; print('rope_shim' in type(optimum.__loader__).__module__)"
+    assert site.output(code).split() == ["True", "2", "False"]
+
+
+def test_activation_starts_no_process_and_writes_one_line_to_stderr(site):
+    site.add_patch("site.double", wrapping("scale", "2 * y"))
+    process = site.run(f"""
+        spawning = ('subprocess.Popen', 'os.fork', 'os.posix_spawn', 'os.system', 'os.exec')
+        sys.addaudithook(lambda event, args: event in spawning and os._exit(3))
+        {SCALE}
+    """)
+    assert process.stdout == "2\n"
+    (line,) = process.stderr.splitlines()
+    assert "applied site.double v1" in line
+
+
+def test_a_host_without_stderr_is_still_patched(site):
+    site.add_patch("site.double", wrapping("scale", "2 * y"))
+    assert site.output(f"sys.stderr = None; {SCALE}") == "2"
+
+
+def test_a_damaged_shim_lets_the_host_run(site):
+    site.write("wrapt.py", "raise ImportError('damaged')")
+    process = site.run(SCALE)
+    assert process.stdout == "1\n"
+    assert "could not start" in process.stderr
+    assert site.run(SCALE, ROPE_SHIM_STRICT=1).returncode == 1
+
+
+def test_the_plugin_patches_late_and_says_so_when_no_pth_was_read(site):
+    site.add_patch("site.double", wrapping("scale", "2 * y"))
+    script = site.write(
+        "late.py",
+        f"""
+        import sys; sys.path.append({str(site.venv.site_packages)!r})
+        from importlib.metadata import distribution
+        from optimum.toy.layers import scale
+        print(scale(1))
+        (entry,) = distribution('rope-shim').entry_points.select(group='vllm.general_plugins')
+        entry.load()(); entry.load()()
+        print(scale(1))
+        """,
+    )
+    process = site.python("-S", script)
+    assert process.stdout.split() == ["1", "2"]
+    assert process.stderr.count("optimum.toy.layers was loaded unpatched") == 1
+
+
+def test_a_hooked_module_runs_under_dash_m(site):
+    site.add_patch("site.double", wrapping("scale", "2 * y"))
+    assert site.python("-m", "optimum.toy.layers").returncode == 0
+
+
+def test_threads_that_import_together_all_see_the_patch(site):
+    site.add_patch("site.double", "import time; time.sleep(0.2)\n" + wrapping("scale", "2 * y"))
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        def use(_):
+            from optimum.toy.layers import scale
+            return scale(1)
+        print(set(ThreadPoolExecutor(8).map(use, range(8))))
+    """
+    assert site.output(code) == "{2}"

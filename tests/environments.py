@@ -52,11 +52,12 @@ OFFLINE_CPU = {
 
 
 def clean_environ(**settings):
-    """This process's variables, less any that would steer the shim or Python's path."""
+    """This process's variables, less any that steer the shim or make Python's imports slow."""
+    dropped = ("PYTHONPATH", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("ROPE_SHIM_") and name not in ("PYTHONPATH", "VIRTUAL_ENV")
+        if not name.startswith("ROPE_SHIM_") and name not in dropped
     }
     return {**inherited, **OFFLINE_CPU, **{name: str(value) for name, value in settings.items()}}
 

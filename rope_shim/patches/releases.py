@@ -31,7 +31,7 @@ def get_rope(
 ) -> Any:
     """Calls `get_rope` with settings spelled as transformers 5 spells `rope_parameters`."""
     build = rotary_module().get_rope
-    parameters = {"rope_type": "default", **parameters}
+    parameters = {"rope_type": "default", "rope_theta": 10000, **parameters}
     if accepts(build, "rope_parameters"):
         width = {"rotary_dim": head_size} if accepts(build, "rotary_dim") else {}
         return build(
@@ -42,6 +42,6 @@ def get_rope(
             dtype=dtype,
             **width,
         )
-    theta = parameters.pop("rope_theta", 10000)
+    theta = parameters.pop("rope_theta")
     partial = parameters.pop("partial_rotary_factor", 1.0)
     return build(head_size, head_size, max_position, theta, neox, parameters, dtype, partial)

@@ -133,9 +133,12 @@ def _build(name, wheel, extras, *, quiet):
             vllm = next(metadata.distributions(path=[str(env.site_packages)]))
             if vllm.name == "vllm":
                 _drop_cuda_binaries(env.site_packages / "vllm")
+            # Releases before 0.10 cannot import beside a triton that suits this torch.
+            triton = "triton==3.7.1" if Version(vllm.version) >= Version("0.10") else None
+            borrowed = ["torch", "torchvision", *([] if triton else ["triton"])]
             env.install(
-                *("-r", _listing(scratch, [*_cpu_requirements(vllm), *extras])),
-                *("--excludes", _listing(scratch, ["torch", "torchvision"])),
+                *("-r", _listing(scratch, [*_cpu_requirements(vllm), *extras, triton or ""])),
+                *("--excludes", _listing(scratch, borrowed)),
                 quiet=quiet,
             )
         (env.site_packages / "torch-layer.pth").write_text(f"{layer}\n")
@@ -165,8 +168,6 @@ def _cpu_requirements(vllm):
         if applies and name != "outlines" and not name.startswith(UNUSED_PREFIXES):
             yield line
     yield from ("uvloop", "cloudpickle")  # imported, but not always declared
-    if Version(vllm.version) >= Version("0.10"):  # older releases cannot import beside it
-        yield "triton==3.7.1"
     # Old releases set no upper bound, and break on a transformers from after their time.
     if Version(vllm.version) < Version("0.10"):
         yield "transformers<4.54"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -25,6 +26,7 @@ def main(patch_ids: list[str]) -> None:
         channel.write(f"\n{MARK}{json.dumps(event)}\n")
         channel.flush()
 
+    gc.disable()  # collecting takes a quarter of vLLM's import, and this process is short-lived
     rope_shim.init()
     decisions = make_plan(Settings.read()).decisions
     patches = [decisions[patch_id].patch for patch_id in patch_ids]

@@ -7,6 +7,7 @@ file and the import hooks. The rest change the variables in place, as Ray does t
 which saves importing vLLM a hundred times.
 """
 
+import gc
 import json
 import os
 import sys
@@ -33,6 +34,7 @@ def observe(scenario):
 
 
 def main(output, scenarios):
+    gc.set_threshold(500_000)  # collecting often takes a quarter of vLLM's import
     if locate("vllm"):
         import vllm.config
         import vllm.platforms  # noqa: F401

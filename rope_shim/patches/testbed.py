@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -28,6 +29,16 @@ def vllm_context(custom_ops: str = "none") -> Iterator[Any]:
     config = _config(custom_ops)
     with set_current_vllm_config(config), device(), torch.no_grad():
         yield config
+
+
+@contextmanager
+def forward_pass(**fields: Any) -> Iterator[None]:
+    """Marks one forward pass, as a model runner's `set_forward_context` does."""
+    import vllm.forward_context
+
+    context = SimpleNamespace(additional_kwargs=fields, **fields)
+    with replaced(vllm.forward_context, "_forward_context", context):
+        yield
 
 
 def device() -> torch.device:

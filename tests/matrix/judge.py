@@ -1,5 +1,14 @@
 """What to run on a row, and whether what was seen there agrees with the manifest."""
 
+from fnmatch import fnmatch
+
+# An opt-in that does the work of others too, and so must be off for them to be missed.
+SUPERSEDES = {"ascend.all-rotary": "ascend.*"}
+
+
+def off_together(patch_id):
+    return {patch_id, *(each for each, glob in SUPERSEDES.items() if fnmatch(patch_id, glob))}
+
 
 def with_needs(patches, patch_id):
     return {patch_id}.union(*(with_needs(patches, each) for each in patches[patch_id].needs))
@@ -21,7 +30,7 @@ def plan_processes(row, patches):
         scenario(f"only {each}", set(patches) - with_needs(patches, each), [each])
         for each in expected
     ]
-    all_but = [scenario(f"all but {each}", [each], expected) for each in expected]
+    all_but = [scenario(f"all but {each}", off_together(each), expected) for each in expected]
     half = len(all_but) // 2
     return [
         [scenario("stock", ["all"], installed, whole=True), *alone, *all_but[:half]],
@@ -64,6 +73,8 @@ def _faults_in_range(row, patches, patch_id, seen):
         name = f"all but {other}"
         if other == patch_id:
             yield from _expect(seen, name, patch_id, ["wrong"], "off")
+        elif patch_id in off_together(other):
+            continue
         elif other in with_needs(patches, patch_id):
             yield from _expect(seen, name, patch_id, ["wrong"], "stood-down")
         else:

@@ -3,6 +3,7 @@
 from packaging.version import Version
 
 from rope_shim.core import manifest
+from tests.matrix.ascend_rows import ASCEND_ROWS
 from tests.matrix.row import Row
 
 # Every vLLM release from the one before the oldest supported.
@@ -31,7 +32,7 @@ def vllm_releases(patches):
 
 
 def all_rows():
-    return [Row(release) for release in vllm_releases(manifest.builtin().values())]
+    return [Row(release) for release in vllm_releases(manifest.builtin().values())] + ASCEND_ROWS
 
 
 def find_row(name):

@@ -1,0 +1,117 @@
+"""What back ends share: vLLM's whole contract, and no trust in a kernel until it is checked."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Optional
+
+import torch
+
+from rope_shim.core.errors import describe
+from rope_shim.core.log import logger
+from rope_shim.rotary.rotate import rotate
+
+Pair = tuple[torch.Tensor, torch.Tensor]
+QueryAndKey = tuple[torch.Tensor, Optional[torch.Tensor]]
+# dtype, head size, rotary width, and whether the pairing is NeoX's.
+Layout = tuple[torch.dtype, int, int, bool]
+
+
+class Backend(ABC):
+    """Says which inputs its kernel covers, and calls it. The rest take the torch path."""
+
+    def __init__(self) -> None:
+        self._trusted: dict[Layout, bool] = {}
+
+    @abstractmethod
+    def covers(self, device: torch.device, layout: Layout) -> bool:
+        """Whether the kernel is installed, and its contract includes this layout."""
+
+    @abstractmethod
+    def launch(
+        self,
+        table: torch.Tensor,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        head_size: int,
+        neox: bool,
+    ) -> Pair:
+        """Runs the kernel on `[tokens, heads * head_size]`, with at least one token."""
+
+    def fits(self, query: torch.Tensor, key: torch.Tensor, layout: Layout) -> bool:
+        """For a limit that depends on the call, such as the number of heads."""
+        return True
+
+    def is_capturing(self, device: torch.device) -> bool:
+        runtime = getattr(torch, device.type, None)
+        return bool(getattr(runtime, "is_current_stream_capturing", bool)())
+
+    def check(self, device: torch.device, layout: Layout) -> bool:
+        """Compares the kernel with the torch path, once for each layout, and says if it is used.
+
+        Call it as a rope is built. Inside a trace or a capture it cannot run, and says no.
+        """
+        if layout not in self._trusted:
+            if torch.compiler.is_compiling() or device.type == "meta" or self.is_capturing(device):
+                return False
+            self._trusted[layout] = self.covers(device, layout) and self._agrees(device, layout)
+        return self._trusted[layout]
+
+    def rotate(
+        self,
+        table: torch.Tensor,
+        query: torch.Tensor,
+        key: torch.Tensor | None,
+        head_size: int,
+        neox: bool,
+    ) -> QueryAndKey:
+        """Takes q and k in any shape that starts with the tokens. It may overwrite them."""
+        tokens, width = table.shape
+        if tokens == 0:
+            return query, key
+        if query.ndim != 2 or key is None or key.ndim != 2 or query.shape[0] != tokens:
+            return self._rotate_reshaped(table, query, key, head_size, neox)
+        layout = (query.dtype, head_size, width, neox)
+        trusted = self._trusted.get(layout) or self.check(query.device, layout)
+        if trusted and key.dtype is query.dtype and self.fits(query, key, layout):
+            return self.launch(table, query, key, head_size, neox)
+        key_table = table.to(key.dtype)
+        return rotate(table, query, head_size, neox), rotate(key_table, key, head_size, neox)
+
+    def _rotate_reshaped(
+        self,
+        table: torch.Tensor,
+        query: torch.Tensor,
+        key: torch.Tensor | None,
+        head_size: int,
+        neox: bool,
+    ) -> QueryAndKey:
+        tokens = table.shape[0]
+        # Most kernels insist on a key.
+        flat_key = query.new_zeros(tokens, head_size) if key is None else key.reshape(tokens, -1)
+        new_query, new_key = self.rotate(
+            table, query.reshape(tokens, -1), flat_key, head_size, neox
+        )
+        if key is None or new_key is None:
+            return new_query.reshape(query.shape), None
+        return new_query.reshape(query.shape), new_key.reshape(key.shape)
+
+    def _agrees(self, device: torch.device, layout: Layout) -> bool:
+        dtype, head_size, width, neox = layout
+        try:
+            # Scattered values that leave the random generator alone, strided like a model's qkv.
+            steps = torch.arange(5 * 4 * head_size, dtype=torch.float32, device="cpu")
+            qkv = (steps * steps).sin().view(5, -1).to(device, dtype)
+            query, key, value = qkv.split([2 * head_size, head_size, head_size], dim=1)
+            table = value[:, :width].contiguous()
+            want = [rotate(table, each, head_size, neox) for each in (query, key)]
+            got = self.launch(table, query, key, head_size, neox)
+            tolerance = max(8 * torch.finfo(dtype).eps, 1e-4)
+            error = max(float((a.float() - b.float()).abs().max()) for a, b in zip(got, want))
+            if error <= tolerance:
+                return True
+            trouble = f"it differs from torch by {error:.2g}"
+        except Exception as failure:
+            trouble = describe(failure)
+        logger.warning("not using %s for %s: %s", type(self).__name__, layout, trouble)
+        return False

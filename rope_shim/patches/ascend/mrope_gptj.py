@@ -1,0 +1,28 @@
+"""MRoPE on 910B and A3: the vendor's two fused paths pair as NeoX whatever the rope says."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rope_shim.core.swaps import Target
+from rope_shim.patches.ascend import examples, vendor
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    vendor.require_chip(on_310p=False)
+    has_triton = target.module.HAS_TRITON
+
+    def is_faulty(rope: Any, *call: Any, **options: Any) -> bool:
+        if has_triton and rope.mrope_interleaved and not rope.is_neox_style:
+            return True
+        # These sections go to `npu_mrope`, which is not told of interleaving either.
+        unheeded = not rope.is_neox_style or (rope.mrope_interleaved and not has_triton)
+        return bool(unheeded and rope.mrope_section == [16, 24, 24])
+
+    vendor.divert_mrope(target, is_faulty, is_faulty)
+
+
+def probe() -> Finding:
+    examples.require_chip(on_310p=False)
+    return examples.worst({"GPT-J pairing": lambda: examples.run_mrope(neox=False)})

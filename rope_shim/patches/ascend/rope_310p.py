@@ -1,0 +1,80 @@
+"""Plain RoPE on the 310P: leaves the vendor the calls that it gets right, and takes the rest.
+
+The vendor has two paths. For the usual widths it reads one shared cos and sin, which the runner
+fills from the first rope's table. For others it calls an op that keeps the first table it sees.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.ascend import examples, vendor
+from rope_shim.probing import Finding
+
+PREPARED = vendor.Prepared()
+
+
+def apply(target: Target) -> None:
+    vendor.require_chip(on_310p=True)
+    ops = sys.modules[vendor.OPS]
+
+    def on_shared_buffer(rope: Any, positions: Any, query: Any, key: Any, neox: bool) -> bool:
+        if _is_beyond_both_paths(rope, query, key):
+            return True
+        if rope.rotary_dim != (128 if rope.head_size == rope.rotary_dim else 64):
+            return bool(query.dtype != torch.float16)
+        # From 0.23 the drafter raises a flag that has every call refresh the buffer.
+        may_be_stale = rope._speculating and not hasattr(rope, "_is_drafting_update_enabled")
+        if not neox or may_be_stale or not PREPARED.matches(positions):
+            return True
+        return bool(ops._cos_slice is None or ops._cos_slice.dtype != query.dtype)
+
+    if target.module is not ops:
+        vendor.divert_plain(target, "AscendRotaryEmbedding310", on_shared_buffer)
+        return
+
+    # The generic class serves every rope before 0.15, and YaRN since. It then moved off the shared
+    # buffer, and later on to `npu_mrope`, which this chip lacks.
+    generic = getattr(ops, "rope_forward_oot", None)
+    lacks_op = generic is not None and "npu_mrope" in generic.__code__.co_names
+
+    def on_generic_path(rope: Any, positions: Any, query: Any, key: Any, neox: bool) -> bool:
+        if generic is None and neox and rope.head_size == rope.rotary_dim == 128:
+            return on_shared_buffer(rope, positions, query, key, neox)
+        return lacks_op or _is_beyond_both_paths(rope, query, key) or query.dtype != torch.float16
+
+    def note(rope: Any) -> None:
+        rope._has_first_table = rope.cos_sin_cache is ops._cos_sin_cache
+        rope._speculating = vendor.is_speculating()
+
+    vendor.divert_plain(target, "AscendRotaryEmbedding", on_generic_path)
+    vendor.prepare_plain(target, note)
+
+    @target.wrap("update_cos_sin")
+    def only_if_it_fits(original: Function, positions: torch.Tensor) -> None:
+        # Growing the buffer is no cure: captured graphs hold its address.
+        buffer, cache = ops._cos, ops._cos_sin_cache
+        fits = (
+            buffer is not None
+            and cache is not None
+            and positions.ndim == 1
+            and 0 < positions.shape[0] <= buffer.shape[1]
+            and cache.shape[-1] == buffer.shape[-1]
+        )
+        PREPARED.positions = positions if fits else None
+        if fits:
+            original(positions)
+
+
+def _is_beyond_both_paths(rope: Any, query: torch.Tensor, key: torch.Tensor | None) -> bool:
+    first = getattr(rope, "_has_first_table", False)
+    return not first or key is None or query.shape[0] == 0 or query.dtype == torch.bfloat16
+
+
+def probe() -> Finding:
+    examples.require_chip(on_310p=True)
+    return examples.worst(examples.plain_faults())

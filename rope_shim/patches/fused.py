@@ -1,0 +1,69 @@
+"""Runs one of vLLM's ropes on a back end: gather a per-token table, then hand it to the kernel."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+from rope_shim.devices.backend import Backend, QueryAndKey
+from rope_shim.rotary.table import gather
+
+
+def prepare(backend: Backend, rope: Any) -> None:
+    """Checks the kernel for a rope that was just built, which is before any trace or capture."""
+    cache = rope.cos_sin_cache
+    backend.check(cache.device, (cache.dtype, rope.head_size, cache.shape[1], rope.is_neox_style))
+
+
+def wants_kernel(rope: Any) -> bool:
+    """False where vLLM's `custom_ops` setting asks for the torch path."""
+    return getattr(rope._forward_method, "__name__", "") != "forward_native"
+
+
+def forward(
+    backend: Backend,
+    rope: Any,
+    positions: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor | None = None,
+    offsets: torch.Tensor | None = None,
+    is_neox_style_override: bool | None = None,
+) -> QueryAndKey:
+    """Gathers on every call, so it cannot be stale."""
+    table = table_for(rope, positions if offsets is None else positions + offsets, query)
+    neox = rope.is_neox_style if is_neox_style_override is None else is_neox_style_override
+    return backend.rotate(table, query, key, rope.head_size, neox)
+
+
+def table_for(rope: Any, positions: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    cache = rope.cos_sin_cache
+    if cache.device != query.device:
+        cache = cache.to(query.device)
+        if not torch.compiler.is_compiling():
+            rope.cos_sin_cache = cache
+    sections = getattr(rope, "mrope_section", None)
+    table = gather(cache, positions, sections, getattr(rope, "mrope_interleaved", False))
+    return table.to(query.dtype)
+
+
+def shared_table_for(rope: Any, positions: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    """One table for all the layers of a forward pass. Only for positions on the CPU.
+
+    Being in one pass is not proof enough: some drafters update positions in place inside it, and
+    inference tensors keep no version. So the values are compared, which on any other device would
+    make the host wait. The table lives on vLLM's forward context, and goes when the pass ends.
+    """
+    context = getattr(sys.modules.get("vllm.forward_context"), "_forward_context", None)
+    if context is None:
+        return table_for(rope, positions, query)
+    tables = vars(context).setdefault("_rope_shim_tables", {})
+    cache = rope._buffers["cos_sin_cache"]
+    if rope in tables:
+        its_cache, its_positions, table = tables[rope]
+        if its_cache is cache and table.dtype is query.dtype and its_positions.equal(positions):
+            return table
+    table = table_for(rope, positions, query)
+    tables[rope] = cache, positions.clone(), table
+    return table

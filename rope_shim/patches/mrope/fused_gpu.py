@@ -1,0 +1,13 @@
+"""Sends eager MRoPE to vLLM's fused kernel on CUDA, ROCm and XPU, in place of Triton."""
+
+from rope_shim.core.swaps import Target
+from rope_shim.patches.mrope import fused_kernel
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    fused_kernel.install(target)
+
+
+def probe() -> Finding:
+    return fused_kernel.measure()

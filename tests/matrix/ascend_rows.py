@@ -1,0 +1,76 @@
+"""Rows with the real vllm-ascend, over the torch_npu stand-in."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+
+from tests import environments
+from tests.matrix.row import Row
+
+STANDIN = environments.ROOT / "tests" / "standins" / "ascend"
+RELEASES = ["0.13.0", "0.18.0", "0.23.0", "0.26.0rc1", "0.35.0rc1"]
+
+
+@dataclass(frozen=True)
+class AscendRow(Row):
+    ascend: str
+    chip: str
+    device = "npu"
+
+    @property
+    def kind(self):
+        return self.chip
+
+    @property
+    def name(self):
+        return f"ascend-{self.ascend}-{self.chip}-standin"
+
+    @property
+    def versions(self):
+        return {"vllm": self.vllm, "vllm_ascend": self.ascend}
+
+    @property
+    def package(self):
+        return environments.HOME / f"vllm-ascend-{self.ascend}"
+
+    @property
+    def variables(self):
+        return {
+            "PYTHONPATH": f"{STANDIN}:{self.package}",
+            "STANDIN_NPU_CHIP": self.chip,
+            "VLLM_PLUGINS": "ascend_standin",
+            "VLLM_TARGET_DEVICE": "empty",
+        }
+
+    def build(self):
+        """vLLM's own environment, with the plugin unpacked beside it."""
+        with environments.lock(self.package.name):
+            if not self.package.exists():
+                partial = self.package.with_name(f"{self.package.name}-partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                environments.uv(
+                    *("pip", "install", "--no-deps", "--no-cache", "--target", partial),
+                    *("--python", sys.executable, "--python-platform", "aarch64-manylinux_2_34"),
+                    f"vllm-ascend=={self.ascend}",
+                )
+                shutil.rmtree(partial / "vllm_ascend" / "_cann_ops_custom", ignore_errors=True)
+                partial.rename(self.package)
+        return super().build()
+
+    def has_packages(self, patch):
+        # The chip matters only to the plugin's patches, so vLLM's own run on one of the two.
+        wanted = self.chip != "310P" or "vllm_ascend" in patch.requires
+        return wanted and super().has_packages(patch)
+
+    def expects(self, patch):
+        on_310p = self.chip == "310P"
+        by_condition = {"if built for the 310P": on_310p, "unless built for the 310P": not on_310p}
+        suits_chip = by_condition.get(patch.condition, True)
+        return suits_chip and self.has_packages(patch) and super().expects(patch)
+
+
+ASCEND_ROWS = [
+    AscendRow(release.partition("rc")[0], release, chip)
+    for chip in ("A2", "310P")
+    for release in RELEASES
+]

@@ -60,11 +60,11 @@ class AscendKernel(Backend):
         width = table.shape[1]
         interleave = not neox and self._interleaves
         regroup = not neox and not interleave  # GPT-J's pairs become halves, and back again
-        halves = table.unflatten(1, (2, -1)).transpose(0, 1)
+        halves = torch.unflatten(table, 1, (2, -1)).transpose(0, 1)
         doubled = torch.stack((halves, halves), dim=-1 if interleave else -2)
         cos, sin = doubled.reshape(2, 1, -1, 1, width).unbind()
 
-        heads = [each.unflatten(1, (-1, head_size)).unsqueeze(0) for each in (query, key)]
+        heads = [torch.unflatten(each, 1, (-1, head_size)).unsqueeze(0) for each in (query, key)]
         copies = [_copy(each[..., :width], (-1, 2) if regroup else None) for each in heads]
         mode = {"rotary_mode": "interleave"} if interleave else {}
         turned = self._torch_npu.npu_apply_rotary_pos_emb(*copies, cos, sin, **mode)
@@ -77,5 +77,5 @@ class AscendKernel(Backend):
 
 def _copy(vectors: torch.Tensor, grid: tuple[int, int] | None) -> torch.Tensor:
     """A contiguous copy. With `grid`, the last dimension is read as that shape, and transposed."""
-    source = vectors if grid is None else vectors.unflatten(-1, grid).transpose(-1, -2)
+    source = vectors if grid is None else torch.unflatten(vectors, -1, grid).transpose(-1, -2)
     return source.clone(memory_format=torch.contiguous_format).view(vectors.shape)

@@ -107,7 +107,7 @@ class Backend(ABC):
             want = [rotate(table, each, head_size, neox) for each in (query, key)]
             got = self.launch(table, query, key, head_size, neox)
             tolerance = max(8 * torch.finfo(dtype).eps, 1e-4)
-            error = max(float((a.float() - b.float()).abs().max()) for a, b in zip(got, want))
+            error = float((torch.cat(got, dim=1).float() - torch.cat(want, dim=1)).abs().max())
             if error <= tolerance:
                 return True
             trouble = f"it differs from torch by {error:.2g}"

@@ -8,6 +8,9 @@ import torch
 
 from rope_shim.devices.backend import Backend, Layout, Pair
 
+# The CPU kernel stores 8 values at a time, and kills the process if they are not aligned.
+_VECTOR = 8
+
 
 class VllmKernel(Backend):
     """Works in place. The table stands in for the cache, so token i has position i."""
@@ -25,11 +28,15 @@ class VllmKernel(Backend):
         built = torch._C._dispatch_has_kernel_for_dispatch_key(
             "_C::rotary_embedding", device.type.upper()
         )
-        return built and layout[0] in (torch.float32, torch.float16, torch.bfloat16)
+        dtype, head_size, width, _ = layout
+        aligned = head_size % _VECTOR == 0 and width % (2 * _VECTOR) == 0
+        return built and aligned and dtype in (torch.float32, torch.float16, torch.bfloat16)
 
     def fits(self, query: torch.Tensor, key: torch.Tensor, layout: Layout) -> bool:
         # It follows the stride between tokens only, and would turn shared memory twice.
-        return _owns_rows(query) and _owns_rows(key) and query.data_ptr() != key.data_ptr()
+        at_query, at_key = query.data_ptr(), key.data_ptr()
+        apart = at_query != at_key and (at_query | at_key) % (2 * _VECTOR) == 0
+        return apart and _owns_rows(query) and _owns_rows(key)
 
     def launch(
         self,
@@ -54,4 +61,6 @@ class VllmKernel(Backend):
 
 def _owns_rows(vectors: torch.Tensor) -> bool:
     between_tokens, between_values = vectors.stride()
-    return bool(between_values == 1 and between_tokens >= vectors.shape[1])
+    return bool(
+        between_values == 1 and between_tokens >= vectors.shape[1] and between_tokens % _VECTOR == 0
+    )

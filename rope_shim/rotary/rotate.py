@@ -9,7 +9,7 @@ def rotate(table: torch.Tensor, vectors: torch.Tensor, head_size: int, neox: boo
     """Turns `[tokens, heads * head_size]` by a per-token table, into a new tensor."""
     width = table.shape[1]
     cos, sin = table.unsqueeze(1).chunk(2, dim=-1)
-    heads = vectors.unflatten(1, (-1, head_size))
+    heads = torch.unflatten(vectors, 1, (-1, head_size))
     if neox:
         real, imag = heads[..., : width // 2], heads[..., width // 2 : width]
     else:

@@ -26,7 +26,7 @@ def gather(
     rows = torch.embedding(cache, positions)
     if not sections or positions.ndim == 1:
         return rows.view(-1, cache.shape[1])
-    halves = rows.unflatten(-1, (2, cache.shape[1] // 2))
+    halves = torch.unflatten(rows, -1, (2, cache.shape[1] // 2))
     for axis, columns in enumerate(axis_columns(sections, interleaved), 1):
         halves[0, ..., columns] = halves[axis, ..., columns]
     return rows[0]

@@ -12,8 +12,9 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def actors(engine):
-    return engine.run("ray_actors.py", CASES, launcher=("unshare", "--map-root-user", "--net"))
+def actors(engine, qwen_vl):
+    job = {"model": qwen_vl["model"], "cases": CASES}
+    return engine.run("ray_actors.py", job, launcher=("unshare", "--map-root-user", "--net"))
 
 
 @pytest.mark.parametrize(

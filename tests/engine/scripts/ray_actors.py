@@ -34,15 +34,11 @@ def raise_loopback():
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def start_worker(node):
+def start_worker(config, node):
     import ray
-    from vllm.config import VllmConfig
     from vllm.ray.ray_env import get_env_vars_to_copy
     from vllm.v1.executor.abstract import Executor
     from vllm.v1.executor.ray_utils import RayWorkerWrapper
-
-    config = VllmConfig()
-    config.parallel_config.worker_cls = "ray_actors.ProbingWorker"
 
     class OneActor(Executor):
         def _init_executor(self):
@@ -66,19 +62,23 @@ def start_worker(node):
         return {"refused": str(error.cause)}
 
 
-def main(cases):
-    import ray
-
+def main(model, cases):
     raise_loopback()
+    import ray
+    from vllm import EngineArgs
+
+    text_only = {"limit_mm_per_prompt": {"image": 0, "video": 0}, "skip_tokenizer_init": True}
+    config = EngineArgs(model, **text_only).create_engine_config()
+    config.parallel_config.worker_cls = "ray_actors.ProbingWorker"
     # The cluster starts first, so an actor can inherit none of the drivers' settings.
     ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 << 20)
     results = {}
     for name, case in cases.items():
         with mock.patch.dict(os.environ, case["driver"]):
-            results[name] = start_worker(case["node"])
+            results[name] = start_worker(config, case["node"])
     ray.shutdown()
     print("RESULT", json.dumps(results), flush=True)
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main(**json.loads(sys.argv[1]))

@@ -20,6 +20,8 @@ def chip():
 
 npu = sys.modules["torch_npu.npu"] = types.ModuleType("torch_npu.npu")
 npu.get_soc_version = lambda: SOC_VERSIONS[chip()]
+npu.streams = sys.modules["torch_npu.npu.streams"] = types.ModuleType("torch_npu.npu.streams")
+npu.streams.Event = type("Event", (), {})  # vllm-ascend 0.13 imports the name
 
 
 def _require(condition, reason, code=161002):
@@ -67,10 +69,9 @@ def _apply_rotary_pos_emb(query, key, cos, sin, layout="BSH", rotary_mode="half"
 
 
 _library = torch.library.Library("npu", "DEF")
-_mode = "" if os.environ.get("STANDIN_NPU_OLD_SCHEMA") else ', str rotary_mode="half"'
 _library.define(
     "npu_apply_rotary_pos_emb(Tensor query, Tensor key, Tensor cos, Tensor sin, "
-    f'str layout="BSH"{_mode}) -> (Tensor, Tensor)'
+    'str layout="BSH", str rotary_mode="half") -> (Tensor, Tensor)'
 )
 _library.impl("npu_apply_rotary_pos_emb", _apply_rotary_pos_emb, "CPU")
 _library.impl(

@@ -1,0 +1,109 @@
+"""Times CPU MRoPE beside stock in one process. It runs in the engine's environment."""
+
+import os
+import time
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from rope_shim.bootstrap import activate
+from rope_shim.patches import releases, testbed
+
+LAYERS, QUERY_HEADS, KEY_HEADS, HEAD = 28, 28, 4, 128
+WIDTHS = [QUERY_HEADS * HEAD, KEY_HEADS * HEAD, KEY_HEADS * HEAD]
+
+
+def switch(on):
+    os.environ["ROPE_SHIM_DISABLE"] = "" if on else "mrope.fused-cpu"
+    activate()
+
+
+def make_pass(tokens, compiled):
+    """One forward pass: every layer turns its q and k, which are views of one qkv."""
+    from vllm.forward_context import override_forward_context
+
+    with testbed.vllm_context("none" if compiled else "all"):
+        parameters = {"mrope_section": [16, 24, 24], "rope_theta": 1e6}
+        rope = testbed.make_rope(HEAD, 32768, parameters, dtype=torch.bfloat16)
+    positions = torch.randint(32768, (3, tokens + 1))[:, :tokens]
+    query, key, _ = torch.randn(tokens, sum(WIDTHS)).bfloat16().split(WIDTHS, dim=1)
+    if compiled:
+        torch.compiler.reset()
+        rope = torch.compile(rope, fullgraph=True, dynamic=False)
+
+    class Context:
+        pass
+
+    def one_pass():
+        with override_forward_context(Context()):
+            for _ in range(LAYERS):
+                rope(positions, query, key)
+
+    def floor():
+        for _ in range(LAYERS):
+            query.neg_()
+            key.neg_()
+
+    return one_pass, floor
+
+
+def microseconds_a_layer(run, repeats):
+    run()
+    times = []
+    for _ in range(repeats):
+        start = time.thread_time()  # one thread's own time, which other processes disturb least
+        run()
+        times.append(time.thread_time() - start)
+    return min(times) / LAYERS * 1e6
+
+
+def allocated_megabytes(run):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        run()
+    return sum(max(event.self_cpu_memory_usage, 0) for event in trace.events()) / 1e6
+
+
+def compare(tokens, repeats, target, compiled=False):
+    best = {}
+    for on in (False, True) * 2:  # alternating, so that a slow spell falls on both
+        switch(on)
+        one_pass, floor = make_pass(tokens, compiled)
+        best[on] = min(best.get(on, float("inf")), microseconds_a_layer(one_pass, repeats))
+    ratio = best[False] / best[True]
+    print(
+        f"{'compiled' if compiled else 'eager':9}{tokens:7}{best[False]:11.1f}{best[True]:10.1f}"
+        f"{ratio:8.2f}x{target:7}x{microseconds_a_layer(floor, repeats):11.1f}"
+    )
+    return ratio >= target
+
+
+def scaling():
+    switch(True)
+    passes = [make_pass(tokens, compiled=False)[0] for tokens in (2048, 20480)]
+    times = [microseconds_a_layer(each, 3) for each in passes]
+    sizes = [allocated_megabytes(each) for each in passes]
+    print(
+        f"\n20,480 tokens against 2,048: {times[1] / times[0]:.1f}x the time, and "
+        f"{sizes[1] / sizes[0]:.1f}x the memory ({sizes[1]:.1f} MB for the whole pass)"
+    )
+    return times[1] < 15 * times[0] and sizes[1] < 11 * sizes[0]
+
+
+def main():
+    torch.set_num_threads(1)
+    with testbed.vllm_context():
+        releases.rotary_module()
+    print("mode      tokens   stock us   shim us   ratio  target   floor us   (per layer)")
+    with torch.inference_mode():
+        met = [
+            compare(2048, 2, 8),
+            compare(32, 50, 1),
+            compare(1, 300, 10),
+            compare(2048, 3, 0.9, compiled=True),  # the same graph, so this measures noise
+            scaling(),
+        ]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

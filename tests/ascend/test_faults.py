@@ -1,0 +1,171 @@
+"""Real vllm-ascend over the stand-in: each fault unpatched and patched, and what is left alone."""
+
+import contextlib
+import os
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+import torch_npu
+
+from rope_shim.bootstrap import activate
+from rope_shim.core.packages import find_package
+from rope_shim.patches import fused, testbed
+from rope_shim.patches.ascend import examples, vendor
+from rope_shim.patches.op_count import count_ops
+from rope_shim.rotary import reference
+
+RELEASE = find_package("vllm_ascend").release.minor
+on_310p = pytest.mark.skipif(torch_npu.chip() != "310P", reason="another chip")
+on_a2 = pytest.mark.skipif(torch_npu.chip() == "310P", reason="another chip")
+
+
+@pytest.fixture(autouse=True)
+def new_process():
+    import vllm.config  # noqa: F401
+
+    torch_npu.atb_table = None
+
+
+@contextlib.contextmanager
+def settings(**variables):
+    try:
+        with mock.patch.dict(os.environ, variables):
+            activate()
+            yield
+    finally:
+        activate()
+
+
+def is_right(run):
+    torch_npu.atb_table = None
+    return examples.worst({"case": lambda: run() / 3}).outcome == "right"  # room for bfloat16
+
+
+def diverted(run):
+    with mock.patch.object(fused, "forward", wraps=fused.forward) as ours:
+        assert is_right(run)
+    return ours.called
+
+
+def run_widths(head, width, *, neox=True, thetas=(10000,), yarn=False, **options):
+    """The last of these ropes, after each of the others has run."""
+    with examples.fresh_worker() as ops:
+        examples.allocate_buffer(ops, width, torch.float16)
+        build = partial(examples.plain_class(), dtype=torch.float16)
+        if yarn:
+            build = partial(ops.AscendYaRNRotaryEmbedding, scaling_factor=1, dtype=torch.float16)
+        ropes = [build(head, width, 64, theta, neox) for theta in thetas]
+        positions, query = torch.arange(3, 8), testbed.noise(5, 2 * head).half()
+        ops.update_cos_sin(positions)
+        for rope in ropes:
+            got, _ = rope(positions, query.clone(), query.clone(), **options)
+    neox = options.get("is_neox_style_override", neox)
+    freqs = reference.frequencies(width, thetas[-1])
+    where = positions + options.get("offsets", 0)
+    return reference.relative_error(got, reference.rotate(query, where, freqs, head, neox=neox))
+
+
+def run_without_mrope_module():
+    with examples.fresh_worker():
+        stage = torch.nn.Identity()
+        stage.__module__ = examples.mrope_class().__module__
+        examples.prepare_mrope(stage, torch.zeros(3, 1, dtype=torch.long))
+    return 0.0
+
+
+plain, mrope = examples.run_plain, examples.run_mrope
+# Each case, and the vllm-ascend minors that get it wrong.
+ALL, HAS_310P_ROPE, HAS_310P_MROPE = range(99), range(15, 99), range(20, 99)
+ON_FUSED_MROPE = {13, *HAS_310P_MROPE}
+FAULTS_310P = {
+    "GPT-J": (partial(plain, neox=False), HAS_310P_ROPE),
+    "GPT-J, partial": (partial(run_widths, 128, 64, neox=False), HAS_310P_ROPE),
+    "GPT-J by override": (
+        partial(run_widths, 128, 128, is_neox_style_override=False),
+        HAS_310P_ROPE,
+    ),
+    "second rope": (partial(plain, second=True), ALL),
+    "second rope, drafting": (partial(plain, second=True, drafting=True), ALL),
+    "second rope, other width": (partial(run_widths, 96, 96, thetas=(10000, 100)), ALL),
+    "second YaRN rope": (partial(run_widths, 96, 96, thetas=(10000, 100), yarn=True), ALL),
+    "stale draft": (partial(plain, drafting=True, moved=7), range(23)),
+    "no key": (partial(plain, with_key=False), ALL),
+    "offsets": (partial(run_widths, 128, 128, offsets=torch.arange(5)), ALL),
+    "vision model": (partial(plain, vision=True), HAS_310P_ROPE),
+    "bfloat16": (partial(plain, dtype=torch.bfloat16), ALL),
+    "no tokens": (partial(plain, tokens=0), ALL),
+    "outgrown": (partial(plain, tokens=20), ALL),
+    "MRoPE": (mrope, [13]),
+    "MRoPE, GPT-J": (partial(mrope, neox=False), ON_FUSED_MROPE),
+    "MRoPE, second rope": (partial(mrope, second=True), ON_FUSED_MROPE),
+    "MRoPE, stale draft": (partial(mrope, drafting=True, moved=7), ON_FUSED_MROPE),
+    "MRoPE, no key": (partial(mrope, with_key=False), ALL),
+    "MRoPE, bfloat16": (partial(mrope, dtype=torch.bfloat16), ON_FUSED_MROPE),
+    "MRoPE, no tokens": (partial(mrope, tokens=0), ALL),
+    "MRoPE, outgrown": (partial(mrope, tokens=20), ON_FUSED_MROPE),
+    "MRoPE, no module": (run_without_mrope_module, HAS_310P_MROPE),
+}
+
+
+@on_310p
+@pytest.mark.parametrize("name", FAULTS_310P)
+def test_a_310p_fault_shows_unpatched_and_is_gone_patched(name):
+    run, affected = FAULTS_310P[name]
+    with settings(ROPE_SHIM_DISABLE="ascend.*"):
+        try:
+            right = is_right(run)
+        except StopIteration:
+            right = False
+    assert right == (RELEASE not in affected)
+    assert is_right(run)
+
+
+@on_a2
+def test_gptj_mrope_on_a2():
+    with settings(ROPE_SHIM_DISABLE="ascend.mrope-gptj"):
+        assert is_right(partial(mrope, neox=False)) == (RELEASE >= 35)
+    assert is_right(partial(mrope, neox=False))
+
+
+def test_what_the_vendor_gets_right_stays_with_the_vendor():
+    assert not diverted(plain)
+    assert diverted(mrope) == (vendor.is_310p() and RELEASE < 20)
+    if vendor.is_310p():
+        assert not diverted(partial(run_widths, 96, 96, neox=False))
+        assert diverted(partial(plain, drafting=True)) == (RELEASE < 23)
+
+
+@pytest.mark.parametrize("run", [plain, mrope])
+def test_the_opt_in_takes_everything_in_one_launch_and_spares_the_op_that_remembers(run):
+    with settings(ROPE_SHIM_ENABLE="ascend.all-rotary"):
+        assert diverted(run)
+        with count_ops() as ops:
+            run()
+    assert ops["npu_apply_rotary_pos_emb"] == 1
+    assert torch_npu.atb_table is None
+
+
+@on_310p
+@pytest.mark.parametrize("neox", [True, False])
+@pytest.mark.parametrize("kind", ["plain", "mrope"])
+def test_compiled_agrees_with_eager(kind, neox):
+    with examples.fresh_worker() as ops:
+        examples.allocate_buffer(ops, 128, torch.float16)
+        if kind == "plain":
+            rope = examples.plain_class()(128, 128, 64, 1e4, neox, torch.float16)
+            positions, prepare = torch.arange(5), ops.update_cos_sin
+        else:
+            rope = examples.mrope_class()(128, 128, 64, 1e4, neox, torch.float16, examples.SECTIONS)
+            positions, prepare = torch.arange(15).view(3, 5), partial(examples.prepare_mrope, rope)
+        torch.compiler.reset()
+        compiled, query = (
+            torch.compile(rope, fullgraph=True, backend="eager"),
+            testbed.noise(5, 128).half(),
+        )
+        for _ in range(2):
+            prepare(positions.add_(3))
+            torch.testing.assert_close(
+                *(each(positions, query + 0, query + 0) for each in (compiled, rope))
+            )

@@ -1,0 +1,130 @@
+import gc
+import inspect
+import weakref
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rope_shim.patches import releases, testbed
+from rope_shim.patches.op_count import count_ops
+from rope_shim.rotary import reference
+from rope_shim.rotary.sections import frequency_axes
+
+SECTIONS = [8, 12, 12]
+
+
+def make_mrope(theta=1e4, custom_ops="all", length=64, **options):
+    with testbed.vllm_context(custom_ops):
+        return testbed.make_rope(
+            64, length, {"mrope_section": SECTIONS, "rope_theta": theta}, **options
+        )
+
+
+def assert_right(rope, positions, **options):
+    query = testbed.noise(positions.shape[-1], 128)
+    axes = frequency_axes(SECTIONS) if positions.ndim == 2 else None
+    freqs = reference.frequencies(64, rope.base)
+    where = positions + options.get("offsets", 0)
+    want = reference.rotate(query, where, freqs, 64, neox=rope.is_neox_style, axes=axes)
+    assert reference.relative_error(rope(positions, query.clone(), **options)[0], want) < 1e-5
+
+
+STEPS = st.sampled_from(["target", "draft", "move in place", "grow", "text only", "new pass"])
+
+
+@given(st.lists(STEPS, max_size=12), st.booleans())
+def test_never_stale(steps, neox):
+    ropes = {"target": make_mrope(neox=neox), "draft": make_mrope(100)}
+    with torch.inference_mode():  # as vLLM runs; these tensors keep no version
+        buffer, tokens = testbed.spread_positions(32, 3, 16), 2
+        for one_pass in " ".join(each.replace(" ", "_") for each in steps).split("new_pass"):
+            with testbed.forward_pass():
+                for step in one_pass.split():
+                    if step == "move_in_place":
+                        buffer[1] += 1
+                    tokens += step == "grow"
+                    positions = buffer[0, :tokens] if step == "text_only" else buffer[:, :tokens]
+                    assert_right(ropes.get(step, ropes["target"]), positions)
+
+
+def test_offsets_and_no_tokens():
+    assert_right(make_mrope(), torch.arange(6).view(3, 2), offsets=torch.tensor([5, 9]))
+    assert_right(make_mrope(), torch.zeros(3, 0, dtype=torch.long))
+
+
+def test_one_gather_for_a_pass_and_none_kept_after_it():
+    import vllm.forward_context
+
+    rope, positions = make_mrope(length=4096), torch.arange(6).view(3, 2)
+    with count_ops() as ops:
+        for _ in range(2):
+            with testbed.forward_pass():
+                for _ in range(28):
+                    rope(positions, torch.ones(2, 64), torch.ones(2, 64))
+                ((*_, table),) = (
+                    vllm.forward_context.get_forward_context()._rope_shim_tables.values()
+                )
+                assert table.untyped_storage().nbytes() == 3 * 2 * 64 * 4
+                table = weakref.ref(table)
+    gc.collect()
+    assert (ops["embedding"], table()) == (2, None)
+
+
+def test_outside_a_pass_every_call_gathers():
+    rope, positions = make_mrope(), torch.arange(6).view(3, 2)
+    with count_ops() as ops:
+        for _ in range(3):
+            rope(positions, torch.ones(2, 64), torch.ones(2, 64))
+    assert ops["embedding"] == 3
+
+
+def test_a_new_table_on_the_rope_is_noticed_within_a_pass():
+    rope, other, positions = make_mrope(), make_mrope(100), torch.arange(6).view(3, 2)
+    with testbed.forward_pass():
+        assert_right(rope, positions)
+        rope.cos_sin_cache, rope.base = other.cos_sin_cache, other.base
+        assert_right(rope, positions)
+
+
+def test_compiled_agrees_with_eager():
+    rope, positions, query = make_mrope(), torch.arange(6).view(3, 2), testbed.noise(2, 64)
+    if hasattr(rope, "forward_native"):
+        rope._forward_method = rope.forward_native  # as vLLM dispatches under Inductor
+    compiled = torch.compile(rope, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(
+        *(each(positions, query + 0, query + 0) for each in (compiled, rope))
+    )
+
+
+def test_subclasses_and_a_disabled_custom_op_keep_vllms_code():
+    class OwnMaths(releases.rotary_module().MRotaryEmbedding):
+        pass
+
+    with testbed.vllm_context("all"):
+        subclass = OwnMaths(64, 64, 64, 10000, True, torch.float32, SECTIONS)
+    subclass._forward_method = subclass.forward_native
+    for rope in (subclass, make_mrope(custom_ops="none")):
+        with count_ops() as ops:
+            rope(torch.arange(6).view(3, 2), torch.ones(2, 64), torch.ones(2, 64))
+        assert ops["index"] == 1
+        assert ops["embedding"] == 0
+
+
+@pytest.mark.parametrize(
+    "path", ["forward", "forward_cuda", "forward_hip", "forward_xpu", "forward_cpu"]
+)
+def test_plain_rope_keeps_its_flashinfer_aiter_and_xpu_kernels(path):
+    method = getattr(releases.rotary_module().RotaryEmbedding, path)
+    assert "rope_shim" not in method.__code__.co_filename.split("site-packages")[-1]
+    assert inspect.unwrap(method) is method
+
+
+def test_a_rope_without_a_cache_still_builds():
+    plain = releases.rotary_module().RotaryEmbedding
+    if not releases.accepts(plain.__init__, "init_cache"):
+        pytest.skip("this release always builds the cache")
+    assert not hasattr(
+        plain(64, 64, 8, 10000, True, torch.float32, init_cache=False), "cos_sin_cache"
+    )

@@ -12,15 +12,26 @@ from tests import environments
 from tests.matrix import pages, rows, run, trial
 
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "unit", "releases"]
+nox.options.sessions = ["lint", "unit", "releases", "kernel"]
 
 ROWS = rows.all_rows()
 # These import torch or vLLM, so they run inside a release's environment.
-BESIDE_VLLM = [environments.ROOT / "tests" / name for name in ("rotary", "patches")]
+BESIDE_VLLM = {"devices", *(folder for row in ROWS for folder in row.tests)}
 
 
 def pytest(session, *args):
     session.run(sys.executable, "-m", "pytest", "-q", *args, *session.posargs)
+
+
+def run_in(session, environment, *args, **variables):
+    with session.chdir(environment.path):
+        env = environments.clean_environ(**variables)
+        session.run(environment.python, *args, env=env, include_outer_env=False, external=True)
+
+
+def pytest_in(session, environment, tests, **variables):
+    paths = [environments.ROOT / "tests" / each for each in tests]
+    run_in(session, environment, "-m", "pytest", "-q", *paths, *session.posargs, **variables)
 
 
 def is_green(session, row):
@@ -40,7 +51,7 @@ def lint(session):
 @nox.session
 def unit(session):
     """The unit tests, real installs, and `rope-shim verify` on real releases."""
-    pytest(session, "-m", "not engine", *(f"--ignore={folder}" for folder in BESIDE_VLLM))
+    pytest(session, "-m", "not engine", *(f"--ignore=tests/{each}" for each in sorted(BESIDE_VLLM)))
 
 
 @nox.session
@@ -50,11 +61,14 @@ def releases(session, name):
     row = rows.find_row(name)
     if not is_green(session, row):
         session.error(f"{name} is red")
-    environment = row.build()
-    with session.chdir(environment.path):
-        command = (environment.python, "-m", "pytest", "-q", *BESIDE_VLLM, *session.posargs)
-        variables = environments.clean_environ(**row.variables)
-        session.run(*command, env=variables, include_outer_env=False, external=True)
+    pytest_in(session, row.build(), row.tests, **row.variables)
+
+
+@nox.session
+def kernel(session):
+    """The fused paths, on the one build that has vLLM's compiled CPU kernel."""
+    environment = environments.engine().install_shim(environments.shim_wheel())
+    pytest_in(session, environment, ["devices", "patches/test_mrope_fused.py"])
 
 
 @nox.session
@@ -90,3 +104,16 @@ def try_release(session):
         session.error("name one release: make try RELEASE=0.36.0")
     for patch_id, advice in trial.try_release(session.posargs[0]):
         session.log(f"{patch_id:32} {advice}")
+
+
+@nox.session
+def bench_startup(session):
+    session.run(sys.executable, "-m", "benchmarks.startup")
+
+
+@nox.session
+def bench_mrope(session):
+    environment = environments.engine().install_shim(environments.shim_wheel())
+    for script in ("mrope_layers.py", "mrope_engine.py"):
+        path = environments.ROOT / "benchmarks" / script
+        run_in(session, environment, path, ROPE_SHIM_LOG="warning", VLLM_LOGGING_LEVEL="ERROR")

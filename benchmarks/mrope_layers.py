@@ -4,7 +4,7 @@ import os
 import time
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rope_shim.bootstrap import activate
 from rope_shim.patches import releases, testbed
@@ -58,9 +58,18 @@ def microseconds_a_layer(run, repeats):
 
 
 def allocated_megabytes(run):
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+    sizes = []
+
+    class Measuring(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **(kwargs or {}))
+            if isinstance(result, torch.Tensor) and not op.is_view and not op._schema.is_mutable:
+                sizes.append(result.nbytes)
+            return result
+
+    with Measuring():
         run()
-    return sum(max(event.self_cpu_memory_usage, 0) for event in trace.events()) / 1e6
+    return sum(sizes) / 1e6
 
 
 def compare(tokens, repeats, target, compiled=False):
@@ -99,7 +108,7 @@ def main():
             compare(2048, 2, 8),
             compare(32, 50, 1),
             compare(1, 300, 10),
-            compare(2048, 3, 0.9, compiled=True),  # the same graph, so this measures noise
+            compare(2048, 8, 0.9, compiled=True),  # the same graph, with room for noise
             scaling(),
         ]
     return 0 if all(met) else 1

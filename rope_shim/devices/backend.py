@@ -66,35 +66,33 @@ class Backend(ABC):
         neox: bool,
     ) -> QueryAndKey:
         """Takes q and k in any shape that starts with the tokens. It may overwrite them."""
-        tokens, width = table.shape
+        tokens = table.shape[0]
         if tokens == 0:
             return query, key
-        if query.ndim != 2 or key is None or key.ndim != 2 or query.shape[0] != tokens:
-            return self._rotate_reshaped(table, query, key, head_size, neox)
-        layout = (query.dtype, head_size, width, neox)
-        trusted = self._trusted.get(layout) or self.check(query.device, layout)
-        if trusted and key.dtype is query.dtype and self.fits(query, key, layout):
-            return self.launch(table, query, key, head_size, neox)
-        key_table = table.to(key.dtype)
-        return rotate(table, query, head_size, neox), rotate(key_table, key, head_size, neox)
+        flat_query = query.reshape(tokens, -1)
+        # Most kernels insist on a key.
+        flat_key = query.new_zeros(tokens, head_size) if key is None else key.reshape(tokens, -1)
+        if self.takes(table, flat_query, flat_key, head_size, neox):
+            flat_query, flat_key = self.launch(table, flat_query, flat_key, head_size, neox)
+        else:
+            flat_query = rotate(table, flat_query, head_size, neox)
+            flat_key = rotate(table.to(flat_key.dtype), flat_key, head_size, neox)
+        return flat_query.reshape(query.shape), None if key is None else flat_key.reshape(key.shape)
 
-    def _rotate_reshaped(
+    def takes(
         self,
         table: torch.Tensor,
         query: torch.Tensor,
-        key: torch.Tensor | None,
+        key: torch.Tensor,
         head_size: int,
         neox: bool,
-    ) -> QueryAndKey:
-        tokens = table.shape[0]
-        # Most kernels insist on a key.
-        flat_key = query.new_zeros(tokens, head_size) if key is None else key.reshape(tokens, -1)
-        new_query, new_key = self.rotate(
-            table, query.reshape(tokens, -1), flat_key, head_size, neox
-        )
-        if key is None or new_key is None:
-            return new_query.reshape(query.shape), None
-        return new_query.reshape(query.shape), new_key.reshape(key.shape)
+    ) -> bool:
+        """Whether `launch` may be given exactly these tensors."""
+        flat = query.ndim == key.ndim == 2 and query.shape[0] == key.shape[0] == table.shape[0] > 0
+        if not flat or not table.dtype == query.dtype == key.dtype:
+            return False
+        layout = (query.dtype, head_size, table.shape[1], neox)
+        return self.check(query.device, layout) and self.fits(query, key, layout)
 
     def _agrees(self, device: torch.device, layout: Layout) -> bool:
         dtype, head_size, width, neox = layout

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from rope_shim.devices.backend import Backend, Layout, Pair
+from rope_shim.devices.backend import Backend, Layout, Pair, QueryAndKey
 
 # The CPU kernel stores 8 values at a time, and kills the process if they are not aligned.
 _VECTOR = 8
@@ -18,7 +19,6 @@ class VllmKernel(Backend):
     def __init__(self) -> None:
         super().__init__()
         self._kernel: Any = None
-        self._host_rows = torch.arange(0, device="cpu")
 
     def covers(self, device: torch.device, layout: Layout) -> bool:
         if not hasattr(torch.ops._C, "rotary_embedding"):
@@ -33,10 +33,7 @@ class VllmKernel(Backend):
         return built and aligned and dtype in (torch.float32, torch.float16, torch.bfloat16)
 
     def fits(self, query: torch.Tensor, key: torch.Tensor, layout: Layout) -> bool:
-        # It follows the stride between tokens only, and would turn shared memory twice.
-        at_query, at_key = query.data_ptr(), key.data_ptr()
-        apart = at_query != at_key and (at_query | at_key) % (2 * _VECTOR) == 0
-        return apart and _owns_rows(query) and _owns_rows(key)
+        return _are_apart_and_aligned(query, key) and _owns_rows(query) and _owns_rows(key)
 
     def launch(
         self,
@@ -46,21 +43,41 @@ class VllmKernel(Backend):
         head_size: int,
         neox: bool,
     ) -> Pair:
-        self._kernel(self._rows(table), query, key, head_size, table, neox)
+        rows = torch.arange(table.shape[0], device=table.device)
+        self._kernel(rows, query, key, head_size, table, neox)
         return query, key
 
-    def _rows(self, table: torch.Tensor) -> torch.Tensor:
-        tokens = table.shape[0]
-        if not table.is_cpu:  # a captured graph must own every address that it reads
-            return torch.arange(tokens, device=table.device)
-        rows = self._host_rows
-        if rows.shape[0] != tokens:
-            rows = self._host_rows = torch.arange(tokens, device="cpu")
-        return rows
+    def bind(
+        self,
+        table: torch.Tensor,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        head_size: int,
+        neox: bool,
+    ) -> Callable[[torch.Tensor, torch.Tensor], QueryAndKey]:
+        """`rotate` for many calls with these shapes, strides and dtypes, judged only once.
+
+        For one token, judging a call takes as long as the kernel does.
+        """
+        on_kernel = self.takes(table, query, key, head_size, neox)
+        kernel, rows = self._kernel, torch.arange(table.shape[0], device=table.device)
+
+        def turn(query: torch.Tensor, key: torch.Tensor) -> QueryAndKey:
+            if on_kernel and _are_apart_and_aligned(query, key):
+                kernel(rows, query, key, head_size, table, neox)
+                return query, key
+            return self.rotate(table, query, key, head_size, neox)
+
+        return turn
+
+
+def _are_apart_and_aligned(query: torch.Tensor, key: torch.Tensor) -> bool:
+    at_query, at_key = query.data_ptr(), key.data_ptr()
+    return bool(at_query != at_key and (at_query | at_key) % (2 * _VECTOR) == 0)
 
 
 def _owns_rows(vectors: torch.Tensor) -> bool:
+    """The kernel follows only the stride between tokens, and would turn shared memory twice."""
     between_tokens, between_values = vectors.stride()
-    return bool(
-        between_values == 1 and between_tokens >= vectors.shape[1] and between_tokens % _VECTOR == 0
-    )
+    apart = between_tokens >= vectors.shape[1] and between_tokens % _VECTOR == 0
+    return bool(between_values == 1 and apart)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import torch
@@ -46,24 +45,3 @@ def table_for(rope: Any, positions: torch.Tensor, query: torch.Tensor) -> torch.
     sections = getattr(rope, "mrope_section", None)
     table = gather(cache, positions, sections, getattr(rope, "mrope_interleaved", False))
     return table.to(query.dtype)
-
-
-def shared_table_for(rope: Any, positions: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
-    """One table for all the layers of a forward pass. Only for positions on the CPU.
-
-    Being in one pass is not proof enough: some drafters update positions in place inside it, and
-    inference tensors keep no version. So the values are compared, which on any other device would
-    make the host wait. The table lives on vLLM's forward context, and goes when the pass ends.
-    """
-    context = getattr(sys.modules.get("vllm.forward_context"), "_forward_context", None)
-    if context is None:
-        return table_for(rope, positions, query)
-    tables = vars(context).setdefault("_rope_shim_tables", {})
-    cache = rope._buffers["cos_sin_cache"]
-    if rope in tables:
-        its_cache, its_positions, table = tables[rope]
-        if its_cache is cache and table.dtype is query.dtype and its_positions.equal(positions):
-            return table
-    table = table_for(rope, positions, query)
-    tables[rope] = cache, positions.clone(), table
-    return table

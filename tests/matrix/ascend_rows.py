@@ -16,6 +16,7 @@ class AscendRow(Row):
     ascend: str
     chip: str
     device = "npu"
+    tests = ("ascend",)
 
     @property
     def kind(self):

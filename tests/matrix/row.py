@@ -16,6 +16,7 @@ class Row:
     vllm: str
     kind = "vllm"  # the compatibility table spans only rows of one kind
     device = "cpu"
+    tests = ("rotary", "patches")  # what `make test` runs in this row, if it is in the slice
 
     @property
     def name(self):

@@ -14,8 +14,8 @@ VLLM_RELEASES = """
     0.20.2 0.21.0 0.22.0 0.22.1 0.23.0 0.24.0 0.25.0 0.25.1 0.26.0 0.27.0 0.27.1 0.28.0 0.29.0
     0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0
 """.split()
-# What `make test` runs: one release for each shape of vLLM's rotary code.
-SLICE = ["0.9.2", "0.13.0", "0.35.0"]
+# What `make test` runs: a release for each shape of vLLM's rotary code, and of the vendors'.
+SLICE = ["0.9.2", "0.13.0", "0.35.0", "ascend-0.18.0-310P-standin", "ascend-0.26.0rc1-310P-standin"]
 
 
 def vllm_releases(patches):

@@ -11,6 +11,7 @@ from rope_shim.patches import releases, testbed
 from rope_shim.patches.op_count import count_ops
 from rope_shim.rotary import reference
 from rope_shim.rotary.sections import frequency_axes
+from tests.devices import contract
 
 SECTIONS = [8, 12, 12]
 
@@ -28,7 +29,8 @@ def assert_right(rope, positions, **options):
     freqs = reference.frequencies(64, rope.base)
     where = positions + options.get("offsets", 0)
     want = reference.rotate(query, where, freqs, 64, neox=rope.is_neox_style, axes=axes)
-    assert reference.relative_error(rope(positions, query.clone(), **options)[0], want) < 1e-5
+    for got in rope(positions, query.clone(), query.clone(), **options):
+        assert reference.relative_error(got, want) < 1e-5
 
 
 STEPS = st.sampled_from(["target", "draft", "move in place", "grow", "text only", "new pass"])
@@ -49,6 +51,28 @@ def test_never_stale(steps, neox):
                     assert_right(ropes.get(step, ropes["target"]), positions)
 
 
+@given(
+    contract.ropes().flatmap(lambda rope: st.lists(contract.calls(rope), min_size=1, max_size=3))
+)
+def test_the_whole_contract_inside_one_pass(calls):
+    like = calls[0].rope
+    width = like.cos_sin_cache.shape[1]
+    with testbed.vllm_context("all"), testbed.forward_pass():
+        rope = releases.rotary_module().MRotaryEmbedding(
+            like.head_size,
+            width,
+            8,
+            1e4,
+            like.is_neox_style,
+            like.cos_sin_cache.dtype,
+            like.mrope_section,
+        )
+        rope.cos_sin_cache, rope.mrope_interleaved = like.cos_sin_cache, like.mrope_interleaved
+        for call in calls:
+            for _ in range(2):  # the second finds the first one's table
+                call.check(lambda *args: rope(*args[:3]) if args[3] is None else rope(*args))
+
+
 def test_offsets_and_no_tokens():
     assert_right(make_mrope(), torch.arange(6).view(3, 2), offsets=torch.tensor([5, 9]))
     assert_right(make_mrope(), torch.zeros(3, 0, dtype=torch.long))
@@ -63,11 +87,10 @@ def test_one_gather_for_a_pass_and_none_kept_after_it():
             with testbed.forward_pass():
                 for _ in range(28):
                     rope(positions, torch.ones(2, 64), torch.ones(2, 64))
-                ((*_, table),) = (
-                    vllm.forward_context.get_forward_context()._rope_shim_tables.values()
-                )
-                assert table.untyped_storage().nbytes() == 3 * 2 * 64 * 4
-                table = weakref.ref(table)
+                tables = vllm.forward_context.get_forward_context()._rope_shim_tables
+                table = weakref.ref(inspect.getclosurevars(tables[rope][-1]).nonlocals["table"])
+                assert table().untyped_storage().nbytes() == 3 * 2 * 64 * 4
+                del tables
     gc.collect()
     assert (ops["embedding"], table()) == (2, None)
 

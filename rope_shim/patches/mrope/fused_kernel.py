@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
-import torch
+from torch.compiler import is_compiling
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.devices.backend import QueryAndKey
 from rope_shim.devices.vllm_kernel import VllmKernel
 from rope_shim.patches import fused, testbed
+from rope_shim.patches.mrope import pass_table
 from rope_shim.patches.op_count import count_ops
 from rope_shim.probing import Finding
 from rope_shim.rotary import reference
@@ -34,22 +35,14 @@ def install(target: Target) -> None:
     @target.wrap("MRotaryEmbedding.forward")
     def forward(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
         # Inductor fuses the stock code with its neighbours, which an opaque kernel prevents.
-        if torch.compiler.is_compiling() or not getattr(rope, "_fused", False):
+        if is_compiling() or not getattr(rope, "_fused", False):
             return original(rope, *args, **kwargs)
-        return _forward(rope, *args, **kwargs)
-
-
-def _forward(
-    rope: Any,
-    positions: torch.Tensor,
-    query: torch.Tensor,
-    key: torch.Tensor | None = None,
-    offsets: torch.Tensor | None = None,
-) -> QueryAndKey:
-    if offsets is not None or not positions.is_cpu:
-        return fused.forward(BACKEND, rope, positions, query, key, offsets)
-    table = fused.shared_table_for(rope, positions, query)
-    return BACKEND.rotate(table, query, key, rope.head_size, rope.is_neox_style)
+        context = getattr(sys.modules.get("vllm.forward_context"), "_forward_context", None)
+        if context is not None and len(args) == 3 and not kwargs:
+            positions, query, key = args
+            if key is not None and positions.is_cpu:
+                return pass_table.forward(BACKEND, context, rope, positions, query, key)
+        return fused.forward(BACKEND, rope, *args, **kwargs)
 
 
 def measure() -> Finding:

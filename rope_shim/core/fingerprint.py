@@ -21,7 +21,7 @@ def fingerprint(patches: Sequence[Patch]) -> str:
         return ""
     digest = hashlib.sha256(repr(labels(patches)).encode())
     sources = sorted(PACKAGE.rglob("*.py"))
-    for patch in patches:
+    for patch in (each for each in patches if not each.module.startswith("rope_shim.")):
         source = Path(patch.module) if patch.module.endswith(".py") else locate(patch.module)
         if source is not None:
             sources += sorted(source.rglob("*.py")) if source.is_dir() else [source]

@@ -59,7 +59,7 @@ class _ActivatingLoader:
     def create_module(self, spec: "Any") -> "Any":
         if spec.loader is self:
             spec.loader = self._loader
-        _activate()
+        _activate(spec.name)
         return self._loader.create_module(spec) if self._loader else None
 
     def exec_module(self, module: "Any") -> None:
@@ -67,13 +67,14 @@ class _ActivatingLoader:
             self._loader.exec_module(module)
 
 
-def _activate() -> None:
+def _activate(host: str) -> None:
     import os
 
     try:
         from rope_shim.bootstrap import activate
 
-        activate()
+        # Any real use of vLLM goes on to import `vllm.config`, which is hooked.
+        activate(may_wait=host == "vllm")
     except Exception as error:
         # Outside strict mode only a damaged install gets here, such as one without wrapt.
         if os.environ.get("ROPE_SHIM_STRICT", "").strip().lower() in ("1", "true", "yes", "on"):

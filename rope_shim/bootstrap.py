@@ -11,10 +11,10 @@ from rope_shim.host.device import current_device
 ENGINE = Engine(current_device)
 
 
-def activate() -> None:
+def activate(*, may_wait: bool = False) -> None:
     """Registers the import hooks, and brings loaded modules into line with the settings."""
     _connect_to_vllm()
-    ENGINE.sync()
+    ENGINE.sync(may_wait=may_wait)
 
 
 def plugin() -> None:

@@ -1,5 +1,6 @@
 import pytest
 
+from tests import environments
 from tests.toy import wrapping
 
 SCALE = "from optimum.toy.layers import scale; print(scale(1))"
@@ -100,3 +101,14 @@ def test_threads_that_import_together_all_see_the_patch(site):
         print(set(ThreadPoolExecutor(8).map(use, range(8))))
     """
     assert site.output(code) == "{2}"
+
+
+@pytest.mark.parametrize("disabled", ["", "all"])
+def test_a_bare_import_of_real_vllm_puts_off_judging_and_still_keys_the_cache(disabled):
+    environment = environments.official("0.35.0").install_shim(environments.shim_wheel())
+    code = (
+        "import sys, vllm; judged = 'rope_shim.core.plan' in sys.modules; "
+        "print(judged, 'rope_shim' in vllm.envs.compile_factors())"
+    )
+    process = environment.run("-c", code, ROPE_SHIM_DISABLE=disabled)
+    assert process.stdout.split()[-2:] == (["True", "False"] if disabled else ["False", "True"])

@@ -7,16 +7,20 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rope_shim import __version__
 from rope_shim.core.errors import ShimError, StandDown, describe
 from rope_shim.core.imports import Watcher
 from rope_shim.core.log import logger, set_level
-from rope_shim.core.patch import Patch
-from rope_shim.core.plan import Decision, Plan, State, make_plan
 from rope_shim.core.settings import STRICT, Settings
+from rope_shim.core.shipped import hooked_modules
+from rope_shim.core.state import State
 from rope_shim.core.swaps import Swaps, Target
+
+if TYPE_CHECKING:
+    from rope_shim.core.patch import Patch
+    from rope_shim.core.plan import Decision, Plan
 
 Service = Callable[[Target], None]
 
@@ -31,7 +35,8 @@ class Engine:
     def __init__(self, find_device: Callable[[], str]) -> None:
         self._find_device = find_device
         self._swaps = Swaps()
-        self._watcher = Watcher(self.sync)
+        self._watcher = Watcher(lambda name: self.sync(may_wait=name in self._early))
+        self._early: set[str] = set()
         self._plan: Plan | None = None
         self._frozen = False
         self._records: dict[str, Decision] = {}
@@ -43,16 +48,29 @@ class Engine:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
 
-    def serve(self, purpose: str, module: str, service: Service) -> None:
-        """Registers plumbing that the shim needs whichever patches are on."""
+    def serve(self, purpose: str, module: str, service: Service, *, early: bool = False) -> None:
+        """Registers plumbing that the shim needs whichever patches are on.
+
+        An `early` module is one that even a bare `import vllm` loads.
+        """
+        if early:
+            self._early.add(module)
         self._services.append((purpose, module, service))
         self._watcher.watch(module)
 
-    def sync(self) -> None:
-        """Does whatever has become due. Under strict mode, raises while anything is wrong."""
+    def sync(self, *, may_wait: bool = False) -> None:
+        """Does whatever has become due. Under strict mode, raises while anything is wrong.
+
+        Judging the patches costs more than all the rest. With `may_wait` and no settings to
+        complain of, it is left to the first hook that needs it.
+        """
         with self._lock:
             try:
-                self._replan()
+                if may_wait and self._plan is None and Settings.read() == Settings():
+                    for module in hooked_modules():
+                        self._watcher.watch(module)
+                else:
+                    self._replan()
                 self._start_services()
                 for patch_id in self._records:
                     self._advance(patch_id)
@@ -80,16 +98,18 @@ class Engine:
 
     def planned(self) -> list[Patch]:
         """The patches that the settings turn on here, whatever has been imported so far."""
+        self._ensure_plan()
         decisions = self._plan.decisions.values() if self._plan else ()
         return [decision.patch for decision in decisions if decision.active]
 
     def effective(self) -> list[Patch]:
         """The planned patches, less those that have failed or stood down since."""
+        self._ensure_plan()
         return [record.patch for record in self._records.values() if record.active]
 
     def status(self) -> dict[str, Any]:
         with self._lock:
-            plan = self._plan or make_plan(Settings.read())
+            plan = self._plan or _make_plan(Settings.read())
             records = self._records or {
                 patch_id: _initial_record(decision) for patch_id, decision in plan.decisions.items()
             }
@@ -99,6 +119,10 @@ class Engine:
                 "patches": [record.as_json() for record in records.values()],
                 "problems": [*plan.problems, *self._faults],
             }
+
+    def _ensure_plan(self) -> None:
+        if self._plan is None:
+            self.sync()
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()
@@ -111,7 +135,7 @@ class Engine:
             self._say(logging.WARNING, "the settings changed after a worker started; ignoring them")
             return
         set_level(settings.log_level)
-        before, plan = self._plan, make_plan(settings)
+        before, plan = self._plan, _make_plan(settings)
         self._plan = plan
         previous = before.decisions if before else {}
         for patch_id, decision in previous.items():
@@ -235,6 +259,12 @@ class Engine:
         wrong = [*(self._plan.problems if self._plan else ()), *failures, *self._faults]
         if wrong and settings.strict:
             raise ShimError(f"rope-shim ({STRICT} is set): {'; '.join(wrong)}")
+
+
+def _make_plan(settings: Settings) -> Plan:
+    from rope_shim.core.plan import make_plan  # see `sync`
+
+    return make_plan(settings)
 
 
 def _initial_record(decision: Decision) -> Decision:

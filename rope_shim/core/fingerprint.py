@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rope_shim.core.manifest import PACKAGE
-from rope_shim.core.packages import locate
-from rope_shim.core.patch import Patch
+from rope_shim.core.shipped import PACKAGE
+
+if TYPE_CHECKING:
+    from rope_shim.core.patch import Patch
 
 
 def labels(patches: Sequence[Patch]) -> list[str]:
@@ -17,6 +19,8 @@ def labels(patches: Sequence[Patch]) -> list[str]:
 
 def fingerprint(patches: Sequence[Patch]) -> str:
     """Empty for no patches. It holds no path, so equal installs on two nodes agree."""
+    from rope_shim.core.packages import locate
+
     if not patches:
         return ""
     digest = hashlib.sha256(repr(labels(patches)).encode())

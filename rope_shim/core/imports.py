@@ -13,9 +13,9 @@ from rope_shim.core.errors import ShimError
 
 
 class Watcher:
-    """Calls `on_import` after each watched module has run."""
+    """Calls `on_import` with each watched module's name, after that module has run."""
 
-    def __init__(self, on_import: Callable[[], None]) -> None:
+    def __init__(self, on_import: Callable[[str], None]) -> None:
         self._on_import = on_import
         self._watched: set[str] = set()
         self._seen: dict[str, ModuleType] = {}
@@ -42,7 +42,7 @@ class Watcher:
     def _fire(self, module: ModuleType) -> None:
         self._seen[module.__name__] = module
         try:
-            self._on_import()
+            self._on_import(module.__name__)
         except ShimError as error:
             self._refusals.add(module.__name__, str(error))
             raise

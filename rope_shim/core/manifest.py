@@ -12,19 +12,16 @@ from typing import Any
 from rope_shim.core import schema
 from rope_shim.core.errors import did_you_mean
 from rope_shim.core.patch import Patch
+from rope_shim.core.shipped import manifest_file
 from rope_shim.core.tomlfile import TomlFile
 
 FORMAT = 1
-# Resolved, because a strict editable install is a tree of links into the checkout.
-PACKAGE = Path(__file__).resolve().parent.parent
 
 
 @lru_cache(maxsize=1)
 def builtin() -> dict[str, Patch]:
     """The shipped patches by id, in the order in which they compose."""
-    installed = PACKAGE / "patches.toml"
-    path = installed if installed.exists() else PACKAGE.parent / "patches.toml"
-    return _overlay({}, TomlFile.read(path), shipped=True)
+    return _overlay({}, manifest_file(), shipped=True)
 
 
 def load(site_config: str) -> dict[str, Patch]:

@@ -3,25 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
 
 from rope_shim.core import manifest
 from rope_shim.core.errors import ConfigError
 from rope_shim.core.packages import Package, find_package, locate
 from rope_shim.core.patch import Hook, Patch, format_range
 from rope_shim.core.settings import CONFIG, DISABLE, ENABLE, Settings
-
-
-class State(str, Enum):
-    OFF = "off"
-    STOOD_DOWN = "stood-down"
-    # Predictions.
-    WILL_APPLY = "will-apply"
-    CONDITIONAL = "conditional"
-    # Only a running process knows these.
-    PENDING = "pending"
-    APPLIED = "applied"
-    FAILED = "failed"
+from rope_shim.core.state import State
 
 
 @dataclass(frozen=True)

@@ -37,5 +37,5 @@ def connect(engine: Engine) -> None:
             target.wrap("VllmConfig.compute_hash")(salted_hash)
 
     purpose = "key vLLM's compile cache on the patches (set VLLM_DISABLE_COMPILE_CACHE=1)"
-    engine.serve(purpose, "vllm.envs", salt_environment)
+    engine.serve(purpose, "vllm.envs", salt_environment, early=True)
     engine.serve(purpose, "vllm.config", salt_config)

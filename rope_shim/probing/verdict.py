@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from rope_shim.core.plan import Decision, Plan, State
+from rope_shim.core.plan import Decision, Plan
 from rope_shim.core.settings import CONFIG, DISABLE, ENABLE
+from rope_shim.core.state import State
 from rope_shim.probing.finding import ABSENT, CRASHED, HUNG, RIGHT, WRONG, Finding
 
 FIXED, NOT_NEEDED, STILL_WRONG, MADE_WORSE = "fixed", "not needed", "still wrong", "made worse"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.core import manifest, schema
+from rope_shim.core import manifest, schema, shipped
 from rope_shim.core.errors import ConfigError
 
 RAMP = '[patches."mrope.yarn-ramp"]\n'
@@ -99,7 +99,7 @@ def test_any_value_loads_or_is_refused_at_its_line(load, key, value):
 
 @pytest.mark.parametrize("patch", manifest.builtin().values(), ids=lambda patch: patch.id)
 def test_a_shipped_patch_is_fully_described(patch):
-    source = manifest.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
+    source = shipped.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
     assert "def apply(" in source.read_text()
     assert "def probe(" in source.read_text()
     assert patch.id.split(".")[0] in ("rope", "mrope", "mtp", "ascend", "gaudi", "rbln")

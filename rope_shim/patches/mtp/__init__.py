@@ -1,0 +1,1 @@
+"""Multi-token prediction: the draft layers that a checkpoint brings with it."""

@@ -8,6 +8,7 @@ from rope_shim.core.packages import find_package
 from rope_shim.probing import NotApplicable
 
 ASCEND_WITH_ROT = ("vllm_ascend", ">=0.17")
+ASCEND_WITH_COPIED_LAYER = ("vllm_ascend", "<0.35")
 RBLN = ("vllm_rbln", "")
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from rope_shim.core.packages import locate
 from rope_shim.patches.mtp import plugins
+from rope_shim.patches.mtp.rot_checkpoint import WEIGHT as ROT_WEIGHT
 
-ROT_WEIGHT = "rot.weight"
 _DEEPSEEK = ("deepseek_mtp", "DeepSeekMTP")
 # By `model_type`. GLM-5's CUDA and ROCm drafts treat names as DeepSeek's does.
 _DRAFTS = {

@@ -1,0 +1,48 @@
+"""Stops EXAONE 4.5's MTP from adding the residual twice.
+
+It inherits a `forward` written for blocks that leave the last addition to the final norm. EXAONE's
+own block has made that addition already.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from rope_shim.core.errors import StandDown
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import testbed
+from rope_shim.patches.mtp import example
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    if "forward" in vars(target.module.Exaone4_5MultiTokenPredictor):
+        raise StandDown("this build's EXAONE 4.5 draft has a forward of its own")
+
+    @target.wrap("Exaone4_5MultiTokenPredictor.__init__")
+    def hook_final_norm(original: Function, predictor: Any, *args: Any, **kwargs: Any) -> None:
+        original(predictor, *args, **kwargs)
+        predictor.norm.register_forward_pre_hook(_without_residual)
+
+
+def _without_residual(norm: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return args[0], torch.zeros_like(args[0])
+
+
+class _SummingBlock(example.Block):
+    def forward(self, positions: torch.Tensor, hidden_states: torch.Tensor, **kwargs: Any) -> Any:
+        change, residual = super().forward(positions, hidden_states)
+        return residual + change, residual
+
+
+@testbed.vllm_context()
+def probe() -> Finding:
+    predictor_class = example.model_module("exaone4_5_mtp").Exaone4_5MultiTokenPredictor
+    predictor = example.build(predictor_class, Exaone4DecoderLayer=_SummingBlock)
+    positions, embeddings, previous = example.inputs()
+    with example.tiny_parts():
+        got = predictor.forward(None, positions, previous, inputs_embeds=embeddings)
+    want = example.normed(example.block_output(predictor.fc, positions, embeddings, previous))
+    return example.measure((got, want))

@@ -1,0 +1,33 @@
+"""Makes GLM-OCR's MTP mask work on flat positions.
+
+It takes `positions[0]` for MRoPE's first axis. Of flat positions that is a single number, so a
+batch that starts at 0 loses every embedding.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from rope_shim.core.swaps import Target
+from rope_shim.patches import testbed
+from rope_shim.patches.mtp import example, masking
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    masking.mask_by(target, "GlmOcrMultiTokenPredictorLayer", _with_axes)
+
+
+def _with_axes(positions: torch.Tensor) -> torch.Tensor:
+    return positions[None] if positions.ndim == 1 else positions
+
+
+@testbed.vllm_context()
+def probe() -> Finding:
+    predictor = example.build(example.model_module("glm_ocr_mtp").GlmOcrMultiTokenPredictor)
+    positions, embeddings, previous = example.inputs(start=0)
+    want = example.expected(predictor, positions, embeddings * (positions != 0)[:, None], previous)
+    shapes = (positions, positions.expand(3, -1))
+    return example.measure(
+        *((example.draft_step(predictor, each, embeddings, previous)[0], want) for each in shapes)
+    )

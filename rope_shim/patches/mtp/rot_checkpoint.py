@@ -43,7 +43,7 @@ class RotCheckpoint:
     def missing_weight(self) -> ValueError:
         return self._error(
             f'{self.name}/{DESCRIPTION} sets "{FLAG}", but the weights have no {WEIGHT}. '
-            "Check that rot.safetensors is there, and that any model.safetensors.index.json lists it"
+            "Is rot.safetensors there, and listed in model.safetensors.index.json if that exists?"
         )
 
     def _error(self, cause: str) -> ValueError:

@@ -1,0 +1,26 @@
+"""An ordinary checkpoint's MTP draft, which no patch may change by a bit. Runs beside vLLM."""
+
+import tempfile
+
+import torch
+
+from rope_shim.core.packages import locate
+from rope_shim.patches import testbed
+from rope_shim.patches.mtp import example
+
+FAMILIES = {"deepseek_mtp": "DeepSeek", "glm4_moe_mtp": "Glm4Moe", "glm_ocr_mtp": "GlmOcr"}
+
+
+@testbed.vllm_context()
+def tensors():
+    """The parameters, and the first step's logits: later steps change where a patch says so."""
+    found = {}
+    for name, family in FAMILIES.items():
+        if locate(f"vllm.model_executor.models.{name}") is None:
+            continue
+        predictor_class = getattr(example.model_module(name), f"{family}MultiTokenPredictor")
+        with tempfile.TemporaryDirectory() as folder:
+            predictor = example.build(predictor_class, example.settings(checkpoint=folder))
+        found[f"{name}, parameters"] = torch.cat([w.flatten() for w in predictor.parameters()])
+        found[f"{name}, logits"], _ = example.draft_step(predictor, *example.inputs())
+    return found

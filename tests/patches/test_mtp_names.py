@@ -1,0 +1,59 @@
+import pytest
+
+from rope_shim.core.packages import locate
+from rope_shim.patches.mtp import example
+from rope_shim.patches.mtp.recognition import unrecognised_weights
+from tests.patches.conftest import requires
+from tests.patches.mtp_drafts import model_module
+
+SIZES = {"num_hidden_layers": 3, "num_nextn_predict_layers": 1}
+
+
+def test_glm_ocrs_nested_weights_reach_the_draft():
+    model_module("glm_ocr_mtp")
+    names = [f"model.language_model.layers.3.{part}.weight" for part in ("enorm", "mlp.down_proj")]
+    assert unrecognised_weights({"model_type": "glm_ocr", "text_config": SIZES}, names) == []
+
+
+def test_only_mtp_weights_that_miss_the_draft_are_listed():
+    model_module("deepseek_mtp")
+    lost = ["language_model.model.layers.3.enorm.weight", "layers.3.enorm.weight"]
+    fine = ["model.layers.3.enorm.weight", "model.layers.3.embed_tokens.weight"]
+    others = ["layers.2.mlp.weight", "layers.30.mlp.weight", "visual.layers.3.weight", "lm_head"]
+    config = {"model_type": "deepseek_v3", **SIZES}
+    assert unrecognised_weights(config, [*fine, *lost, *others]) == lost
+
+
+def test_a_release_without_the_family_recognises_nothing():
+    names = ["model.layers.3.enorm.weight"]
+    lost = [] if locate("vllm.model_executor.models.glm4_moe_lite_mtp") else names
+    assert unrecognised_weights({"model_type": "glm4_moe_lite", **SIZES}, names) == lost
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        {"model_type": "llama", **SIZES},
+        {"model_type": "deepseek_v3"},
+        {"model_type": "deepseek_v3", **SIZES, "num_nextn_predict_layers": "1"},
+        {"model_type": "glm_ocr", "text_config": [1]},
+    ],
+)
+def test_an_unknown_or_malformed_config_gets_no_answer(config):
+    assert unrecognised_weights(config, ["model.layers.3.enorm.weight"]) is None
+
+
+@requires("mtp.mimo-layer-index")
+@pytest.mark.parametrize("target_layers", [0, 36], ids=["V0", "V1"])
+def test_mimos_weights_load_into_its_real_layers(target_layers):
+    module, settings = model_module("mimo_mtp"), example.settings()
+    config = settings.model_config.hf_config
+    config.num_hidden_layers = target_layers
+    predictor = example.build(
+        module.MiMoMultiTokenPredictor, settings, Qwen2DecoderLayer=example.Block
+    )
+    draft = example.hollow(module.MiMoMTP, config=config, model=predictor)
+    gain = example.Norm().weight + 1
+    draft.load_weights([("model.mtp_layers.0.token_layernorm.weight", gain)])
+    assert predictor.mtp_layers[str(target_layers)].token_layernorm.weight.equal(gain)

@@ -1,0 +1,116 @@
+"""The state that is carried between draft steps, and the mask on position 0."""
+
+import pytest
+import torch
+
+from rope_shim.bootstrap import activate
+from rope_shim.patches.mtp import example, plugins
+from tests.patches import mtp_drafts
+from tests.patches.conftest import requires
+from tests.patches.mtp_drafts import assert_close, model_module
+
+DEEPSEEK = ("deepseek_mtp", "DeepSeek")
+GLM = [("glm4_moe_mtp", "Glm4Moe"), ("glm4_moe_lite_mtp", "Glm4MoeLite")]
+OCR = ("glm_ocr_mtp", "GlmOcr")
+
+
+def build(name, family, layers=1):
+    predictor_class = getattr(model_module(name), f"{family}MultiTokenPredictor")
+    return example.build(predictor_class, example.settings(layers=layers))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(DEEPSEEK, marks=requires("mtp.recycle-deepseek")),
+        *(pytest.param(each, marks=requires("mtp.recycle-glm")) for each in (*GLM, OCR)),
+        pytest.param(("openpangu_mtp", "OpenPangu"), marks=requires("mtp.pangu-state")),
+    ],
+    ids=lambda family: family[1],
+)
+def test_three_steps_over_two_layers_are_each_normed_once(family, compiled):
+    predictor = build(*family, layers=2)
+    if compiled:
+        mtp_drafts.compile_layers(predictor)
+    positions, embeddings, state = example.inputs()
+    want = state
+    for step in range(3):
+        want = example.expected(predictor, positions, embeddings, want, step=step % 2)
+        state = predictor(None, positions, state, embeddings.clone(), step)
+        assert isinstance(state, torch.Tensor)  # these proposers cannot unpack a pair
+        assert_close(state, want)
+    for step in range(2):
+        logits, _ = example.draft_step(predictor, *example.inputs(), step)
+        assert_close(logits, example.expected(predictor, *example.inputs(), step=step))
+
+
+@requires("mtp.recycle-deepseek")
+@pytest.mark.parametrize("calls_up", [False, True])
+def test_a_plugins_own_forward_gets_neither_half_of_the_fix(calls_up):
+    layer_class = model_module("deepseek_mtp").DeepSeekMultiTokenPredictorLayer
+
+    class PluginLayer(layer_class):
+        def forward(self, *args):
+            return (layer_class.forward if calls_up else layer_class.forward.__wrapped__)(
+                self, *args
+            )
+
+    predictor = build(*DEEPSEEK)
+    predictor.layers["3"].__class__ = PluginLayer
+    logits, carried = example.draft_step(predictor, *example.inputs())
+    assert_close(logits, example.expected(predictor, *example.inputs()))
+    assert_close(carried, example.block_output(predictor.layers["3"].eh_proj, *example.inputs()))
+
+
+@requires("mtp.ocr-mask")
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("positions", [[0, 1, 0, 1], [7, 0, 1, 2], [4, 5, 6, 7]])
+def test_glm_ocr_masks_position_0_wherever_it_is_in_a_flat_batch(positions, compiled):
+    predictor = build(*OCR)
+    if compiled:
+        mtp_drafts.compile_layers(predictor)
+    positions, (_, embeddings, previous) = torch.tensor(positions), example.inputs()
+    logits, _ = example.draft_step(predictor, positions, embeddings, previous)
+    masked = embeddings * (positions != 0)[:, None]
+    assert_close(logits, example.expected(predictor, positions, masked, previous))
+
+
+@pytest.fixture
+def position_zero_on():
+    if plugins.installed(*plugins.ASCEND_WITH_COPIED_LAYER):
+        pytest.skip("vllm-ascend brings its own mask")
+    with pytest.MonkeyPatch.context() as patcher:
+        patcher.setenv("ROPE_SHIM_ENABLE", "mtp.*")
+        activate()
+        yield
+    activate()
+
+
+def assert_position_0_is_kept(predictor):
+    given = example.inputs(start=0)
+    assert_close(example.draft_step(predictor, *given)[0], example.expected(predictor, *given))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("family", [DEEPSEEK, *GLM], ids=lambda family: family[1])
+def test_the_opt_in_keeps_position_0(position_zero_on, family, compiled):
+    predictor = build(*family)
+    if compiled:
+        mtp_drafts.compile_layers(predictor)
+    assert_position_0_is_kept(predictor)
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+def test_the_opt_in_reaches_the_gpu_drafts(position_zero_on, vendor):
+    draft = mtp_drafts.gpu_draft(vendor, example.settings())
+    with example.tiny_parts(**mtp_drafts.GPU_PARTS):
+        assert_position_0_is_kept(draft.model)
+
+
+@requires("mtp.exaone-residual")
+def test_exaones_final_norm_ignores_the_residual_when_compiled():
+    norm = build("exaone4_5_mtp", "Exaone4_5").norm
+    _, summed, residual = example.inputs()
+    got, _ = torch.compile(lambda: norm(summed, residual), fullgraph=True, backend="aot_eager")()
+    assert_close(got, example.normed(summed))

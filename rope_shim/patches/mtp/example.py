@@ -23,7 +23,7 @@ from rope_shim.rotary import reference
 WIDTH, TOKENS, FIRST_LAYER = 16, 4, 3
 
 
-class Norm(nn.Module):
+class Norm(nn.Module):  # type: ignore[misc]
     """An RMS norm whose uneven gain makes a second application show."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -36,7 +36,7 @@ class Norm(nn.Module):
         return result if residual is None else (result, total)
 
 
-class Block(nn.Module):
+class Block(nn.Module):  # type: ignore[misc]
     """Depends on the positions, so that wrong ones show."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -51,7 +51,7 @@ class DeepSeekBlock(Block):
     use_sequence_parallel_moe = False
 
 
-class Head(nn.Identity):
+class Head(nn.Identity):  # type: ignore[misc]
     """As head and logits processor, makes the logits the very state that the head was given."""
 
     def forward(self, *args: Any) -> Any:

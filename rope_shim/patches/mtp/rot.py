@@ -41,7 +41,7 @@ def _patch_draft(target: Target, draft_class: str, layer_class: str) -> None:
 
 def _count_as_draft_weight(original: Function, config: Any, weight_name: str) -> Any:
     """The loader also asks this, to choose the files that it reads for the draft."""
-    if weight_name == WEIGHT and getattr(config, "num_nextn_predict_layers", 0):
+    if weight_name == WEIGHT and getattr(config, "num_nextn_predict_layers", None):
         return config.num_hidden_layers
     return original(config, weight_name)
 

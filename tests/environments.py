@@ -193,7 +193,8 @@ def _cpu_requirements(vllm):
         name = requirement.name.lower().replace("_", "-")
         applies = requirement.marker is None or requirement.marker.evaluate({"extra": ""})
         if applies and name != "outlines" and not name.startswith(UNUSED_PREFIXES):
-            yield line
+            withdrawn = name == "xgrammar" and requirement.specifier == "==0.1.16"
+            yield "xgrammar==0.1.17" if withdrawn else line
     yield from ("uvloop", "cloudpickle")  # imported, but not always declared
     # Old releases set no upper bound, and break on a transformers from after their time.
     if Version(vllm.version) < Version("0.10"):

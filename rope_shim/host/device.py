@@ -10,6 +10,6 @@ def current_device() -> str:
     platform = getattr(sys.modules.get("vllm.platforms"), "current_platform", None)
     if platform is None:
         return ""
-    return str(
-        getattr(platform, "device_name", "") or getattr(platform, "device_type", "") or "cpu"
-    )
+    # On 0.8.5, asking a platform for a name that it lacks recurses without end.
+    known = [each for each in ("device_name", "device_type") if each in dir(platform)]
+    return str(next(filter(None, (getattr(platform, each) for each in known)), "cpu"))

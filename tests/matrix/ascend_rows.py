@@ -16,7 +16,7 @@ class AscendRow(Row):
     ascend: str
     chip: str
     device = "npu"
-    tests = ("ascend",)
+    tests = ("ascend", "patches/test_mtp_ascend.py")
 
     @property
     def kind(self):

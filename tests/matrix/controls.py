@@ -2,6 +2,7 @@
 
 import hashlib
 
+import mtp_controls
 import torch
 
 from rope_shim.patches import testbed
@@ -37,4 +38,5 @@ def rope_digests():
 
 
 def digests():
-    return rope_digests()
+    drafts = {name: digest(each) for name, each in mtp_controls.tensors().items()}
+    return {**rope_digests(), **drafts}

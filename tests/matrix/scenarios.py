@@ -15,7 +15,7 @@ from pathlib import Path
 
 import rope_shim
 from rope_shim.core import manifest
-from rope_shim.core.packages import locate
+from rope_shim.core.packages import find_package, locate
 from rope_shim.probing.child import probe_here
 
 
@@ -36,6 +36,9 @@ def observe(scenario):
 def main(output, scenarios):
     gc.set_threshold(500_000)  # collecting often takes a quarter of vLLM's import
     if locate("vllm"):
+        if find_package("vllm").version.startswith("0.8.5"):
+            # It puts a dummy triton in sys.modules, which this torch's compiler cannot import.
+            import torch._inductor.compile_fx  # noqa: F401
         import vllm.config
         import vllm.platforms  # noqa: F401
 

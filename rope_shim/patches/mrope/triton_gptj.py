@@ -50,6 +50,8 @@ def _runnable_kernel() -> AbstractContextManager[None]:
     if testbed.device().type != "cpu":
         return nullcontext()
     module = importlib.import_module(MODULE)
+    if releases.accepts(module.triton_mrope, "is_neox_style"):
+        raise NotApplicable("this kernel takes the pairing, and needs a GPU to run")
     return testbed.replaced(module, "triton_mrope", _interpreted_copy().triton_mrope)
 
 

@@ -25,7 +25,10 @@ class Target:
         self._rank = rank
 
     def wrap(self, path: str) -> Callable[[Wrapper], Wrapper]:
-        """Decorates `wrapper(original, *args, **kwargs)` to run for "name" or "Class.name"."""
+        """Decorates `wrapper(original, *args, **kwargs)` to run for "name" or "Class.name".
+
+        A function that a dict holds is named as "DICT.key".
+        """
 
         def register(wrapper: Wrapper) -> Wrapper:
             self._swaps.slot(self.module, path).add(self._rank, self._patch_id, wrapper)
@@ -33,27 +36,44 @@ class Target:
 
         return register
 
+    def add(self, path: str, function: Function) -> None:
+        """Gives a class the method "Class.name", which it must not have yet."""
+        self._swaps.add(self.module, path, function, self._patch_id)
+
 
 class Swaps:
-    """Every replaced attribute in this process."""
+    """Every replaced or added attribute in this process."""
 
     def __init__(self) -> None:
         self._slots: list[_Slot] = []
+        self._added: dict[str, list[tuple[Any, str, Function]]] = {}
 
     def slot(self, module: ModuleType, path: str) -> _Slot:
         owner, name = _resolve(module, path)
         current = _function_at(owner, name)
         for slot in self._slots:
             # A module may hold a function that was wrapped through another module's name for it.
-            if slot.front is current and (slot.owner is owner or isinstance(owner, ModuleType)):
+            shared = isinstance(owner, (ModuleType, _Entries))
+            if slot.front is current and (slot.owner is owner or shared):
                 return slot
         self._slots.append(_Slot(module.__name__, path, owner, name))
         return self._slots[-1]
+
+    def add(self, module: ModuleType, path: str, function: Function, patch_id: str) -> None:
+        parent, _, name = path.rpartition(".")
+        owner = getattr(*_resolve(module, parent))
+        if hasattr(owner, name):
+            raise ShimError(f"{module.__name__} already has {path}")
+        setattr(owner, name, function)
+        self._added.setdefault(patch_id, []).append((owner, name, function))
 
     def undo(self, patch_id: str) -> None:
         for slot in reversed(self._slots):
             slot.remove(patch_id)
         self._slots = [slot for slot in self._slots if slot.layers]
+        for owner, name, function in self._added.pop(patch_id, ()):
+            if vars(owner).get(name) is function:
+                delattr(owner, name)
 
     def lost(self, patch_id: str) -> list[str]:
         """The targets of this patch that something else has replaced since."""
@@ -134,6 +154,13 @@ class _Slot:
         self._redirect(chain)
 
 
+class _Entries:
+    """A dict's entries, read and written as attributes."""
+
+    def __init__(self, entries: dict[str, Any]) -> None:
+        self.__dict__ = entries
+
+
 def _link(wrapper: Function, inner: Function, original: Function) -> Function:
     @functools.wraps(original)  # so that the next wrapper can read the real signature
     def linked(*args: Any, **kwargs: Any) -> Any:
@@ -145,7 +172,8 @@ def _link(wrapper: Function, inner: Function, original: Function) -> Function:
 def _resolve(module: ModuleType, path: str) -> tuple[Any, str]:
     *parents, name = path.split(".")
     try:
-        owner = functools.reduce(getattr, parents, module)
+        owner: Any = functools.reduce(getattr, parents, module)
+        owner = _Entries(owner) if isinstance(owner, dict) else owner
         inspect.getattr_static(owner, name)
     except AttributeError:
         raise ShimError(f"its target has moved: {module.__name__} has no {path}") from None

@@ -114,3 +114,43 @@ def test_an_overwritten_target_is_lost_and_a_wrapped_one_is_not(layers):
     assert swaps.lost("a") == ["toy_layers.Layer.forward"]
     swaps.undo("a")
     assert layers.Layer.forward is theirs
+
+
+def test_wraps_a_function_that_a_dict_holds(layers):
+    swaps, stock = Swaps(), layers.scale
+    layers.TABLE = {"plain": stock}
+    append(swaps, layers, "TABLE.plain", "b")
+    append(swaps, layers, "TABLE.plain", "a")
+    assert layers.TABLE["plain"]("") == "ab"
+    assert not swaps.lost("a")
+    swaps.undo("a")
+    swaps.undo("b")
+    assert list(layers.TABLE.items()) == [("plain", stock)]
+    with pytest.raises(ShimError, match=r"has no TABLE\.fancy"):
+        append(swaps, layers, "TABLE.fancy", "a")
+
+
+def test_an_added_method_is_inherited_and_goes_with_its_patch(layers):
+    swaps = Swaps()
+    Target(layers, swaps, "a", rank=0).add("Layer.twice", lambda layer, x: 2 * x)
+    assert layers.Child().twice(2) == 4
+    swaps.undo("b")
+    assert hasattr(layers.Layer, "twice")
+    swaps.undo("a")
+    assert not hasattr(layers.Layer, "twice")
+
+
+def test_undoing_an_addition_spares_a_later_replacement(layers):
+    swaps = Swaps()
+    Target(layers, swaps, "a", rank=0).add("Layer.twice", lambda layer, x: 2 * x)
+    layers.Layer.twice = layers.scale
+    swaps.undo("a")
+    assert layers.Layer.twice is layers.scale
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"), [("Child.forward", "already has"), ("Gone.twice", "has moved")]
+)
+def test_adding_never_replaces(layers, path, cause):
+    with pytest.raises(ShimError, match=cause):
+        Target(layers, Swaps(), "a", rank=0).add(path, layers.scale)

@@ -1,0 +1,1 @@
+"""Patches for optimum-rbln, which exports models for Rebellions NPUs."""

@@ -1,0 +1,29 @@
+"""Turns eager attention with a partition length into flash attention, as 0.7.4 does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import releases
+from rope_shim.patches.rbln import tables
+from rope_shim.probing import Finding, NotApplicable, defect_if_raises
+
+
+def apply(target: Target) -> None:
+    @target.wrap("validate_attention_method")
+    def switching(original: Function, *args: Any, **kwargs: Any) -> Any:
+        given = releases.arguments(original, *args, **kwargs)
+        if given["rbln_attn_impl"] == "eager" and given["rbln_kvcache_partition_len"] is not None:
+            tables.warn_once("using flash_attn instead of eager, as a partition length is given")
+            given["rbln_attn_impl"] = "flash_attn"
+        return original(**given)
+
+
+def probe() -> Finding:
+    validate = getattr(tables.architecture(), "validate_attention_method", None)
+    if validate is None or not releases.accepts(validate, "rbln_attn_impl"):
+        raise NotApplicable("this release chooses the attention before it validates it")
+    with defect_if_raises(ValueError), tables.caught_warnings():
+        chosen = validate("eager", 4096, None, 8192)
+    return Finding.check(chosen == ("flash_attn", 4096, None), f"chose {chosen}")

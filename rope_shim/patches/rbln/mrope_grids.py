@@ -1,0 +1,121 @@
+"""Gives each prompt of a Qwen-VL batch its own image and video grids.
+
+When it counts a prompt's images, optimum-rbln also counts the second token once for each of them.
+If the prompt starts with an image, the count is too high and later prompts lose their grids.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from rope_shim.core.errors import ShimError
+from rope_shim.core.packages import locate
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import releases
+from rope_shim.probing import Finding, NotApplicable, defect_if_raises
+
+_ROPE_INDEX = ("_get_rope_index_func", "get_rope_index")
+
+
+def apply(target: Target) -> None:
+    owners = [
+        name
+        for name, each in vars(target.module).items()
+        if isinstance(each, type) and "_preprocess_prefill" in vars(each)
+    ]
+    if not owners:
+        raise ShimError(f"its target has moved: {target.module.__name__} prepares no prefill")
+    for name in owners:
+        target.wrap(f"{name}._preprocess_prefill")(_dealing_grids)
+        # 0.9.2 and 0.9.3 call the function on transformers' class, and not on the model.
+        mentions = inspect.unwrap(vars(target.module)[name]._preprocess_prefill).__code__.co_names
+        for borrowed in {"Qwen2VLModel", "Qwen2_5_VLModel"}.intersection(mentions):
+            target.wrap(f"{borrowed}.get_rope_index")(_through_model)
+
+
+def _dealing_grids(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
+    given = releases.arguments(original, model, *args, **kwargs)
+    config = model.config
+    prompts = [ids[mask.bool()] for ids, mask in zip(given["input_ids"], given["attention_mask"])]
+    visual = (config.image_token_id, config.video_token_id)
+    if not any(len(ids) > 1 and int(ids[1]) in visual for ids in prompts[:-1]):
+        return original(model, *args, **kwargs)
+
+    merge = config.vision_config.spatial_merge_size
+    images = _shares(given["image_grid_thw"], prompts, config.image_token_id, merge)
+    videos = _shares(given["video_grid_thw"], prompts, config.video_token_id, merge)
+    first_grid = 2 if "mm_token_type_ids" in given else 1
+
+    def with_own_grids(rope_index: Function, *inputs: Any, **named: Any) -> Any:
+        image, video = next(images), next(videos)
+        shares = {"image_grid_thw": image, "video_grid_thw": video, "second_per_grid_ts": video}
+        own = {
+            key: None if given.get(key) is None else given[key][share]
+            for key, share in shares.items()
+        }
+        positional = list(own.values())[: len(inputs) - first_grid]
+        named = {key: own.get(key, value) for key, value in named.items()}
+        return rope_index(*inputs[:first_grid], *positional, **named)
+
+    name = next((each for each in _ROPE_INDEX if hasattr(model, each)), None)
+    shadow = partial(with_own_grids, getattr(model, name)) if name else with_own_grids
+    name = name or "_with_own_grids"
+    vars(model)[name] = shadow
+    try:
+        return original(model, *args, **kwargs)
+    finally:
+        del vars(model)[name]
+
+
+def _through_model(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
+    if "_with_own_grids" not in vars(model):
+        return original(model, *args, **kwargs)
+    return model._with_own_grids(partial(original, model), *args, **kwargs)
+
+
+def _shares(grids: Any, prompts: list[torch.Tensor], token: int, merge: int) -> Iterator[slice]:
+    """Each prompt's run of grids: as many as its placeholder tokens stand for."""
+    sizes = [] if grids is None else (grids.prod(-1) // merge**2).tolist()
+    end = 0
+    for ids in prompts:
+        start, left = end, int((ids == token).sum())
+        while left > 0 and end < len(sizes):
+            left, end = left - sizes[end], end + 1
+        yield slice(start, end)
+
+
+def probe() -> Finding:
+    """Two prompts that each start with an image of six tokens: 2 by 3, then 3 by 2."""
+    if not locate("optimum.rbln.transformers.models.qwen2_5_vl"):
+        raise NotApplicable("this release has no Qwen2.5-VL")
+    from optimum.rbln.transformers.models.qwen2_5_vl import modeling_qwen2_5_vl
+    from transformers import Qwen2_5_VLConfig
+
+    config = Qwen2_5_VLConfig(vision_start_token_id=1, image_token_id=2, video_token_id=3)
+    text = getattr(config, "text_config", config)
+    width = text.hidden_size // text.num_attention_heads
+    seen = []
+
+    def record(hidden_states: Any, positions: torch.Tensor) -> torch.Tensor:
+        seen.append(positions[1, 0, 1:7].tolist())
+        return torch.zeros(2, 1, 1, positions.shape[-1], width)
+
+    # Only the host's side of the model, so that nothing needs compiling.
+    model = object.__new__(modeling_qwen2_5_vl.RBLNQwen2_5_VLForConditionalGeneration)
+    vars(model).update(
+        config=config,
+        rbln_config=SimpleNamespace(dtype=torch.float32, torch_dtype=torch.float32),
+        embed_tokens=lambda ids: torch.zeros(*ids.shape, 1),
+        _get_position_embeddings=record,
+    )
+    ids = torch.tensor([[1, 2, 2, 2, 2, 2, 2, 0]] * 2)
+    grids = torch.tensor([[1, 4, 6], [1, 6, 4]])
+    with defect_if_raises(IndexError, StopIteration, RuntimeError):
+        model._preprocess_prefill(ids, torch.ones_like(ids), image_grid_thw=grids)
+    return Finding.check(seen == [[1, 1, 1, 2, 2, 2], [1, 1, 2, 2, 3, 3]], f"heights {seen}")

@@ -1,0 +1,90 @@
+"""Gives 0.7.3's decoder a precomputed cos/sin tensor as `rotary_emb`, and `forward_common`.
+
+MRoPE's rows depend on where the images are, so they are gathered on the host and passed in.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import releases
+from rope_shim.patches.rbln import tables
+from rope_shim.probing import Finding, NotApplicable, defect_if_raises
+from rope_shim.rotary import reference
+
+
+def apply(target: Target) -> None:
+    target.add("DecoderOnlyWrapper.forward_common", forward_common)
+
+    @target.wrap("DecoderOnlyModel.forward")
+    def taking_a_tensor(original: Function, *args: Any, **kwargs: Any) -> Any:
+        given = releases.arguments(original, *args, **kwargs)
+        rows = given["rotary_emb"]
+        if isinstance(rows, torch.Tensor):
+            if rows.ndim != 5:
+                raise ValueError(
+                    "rotary_emb must stack cos and sin as [2, batch, 1, tokens, head_dim], "
+                    f"but its shape is {list(rows.shape)}"
+                )
+            given["rotary_emb"] = lambda *_: (rows[0], rows[1])
+        return original(**given)
+
+    @target.wrap("slice_and_unsqueeze_cos_sin")
+    def unless_gathered(original: Function, cos: Any, sin: Any, *args: Any, **kwargs: Any) -> Any:
+        return (cos, sin) if cos.ndim == 4 else original(cos, sin, *args, **kwargs)
+
+
+def forward_common(
+    wrapper: Any,
+    input_ids_or_inputs_embeds: torch.Tensor,
+    cache_position: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    query_position: torch.Tensor | None,
+    block_tables: torch.Tensor,
+    rotary_emb: Any,
+    *past_key_values: torch.Tensor,
+) -> Any:
+    """The part of `forward` that a subclass with other inputs shares. The signature is 0.7.4's."""
+    inputs, layers = input_ids_or_inputs_embeds, wrapper.num_hidden_layers
+    if inputs.ndim not in (2, 3):
+        raise NotImplementedError(f"expected 2-D ids or 3-D embeddings, not {inputs.ndim}-D")
+    if len(past_key_values) != 2 * layers:
+        raise ValueError(f"{layers} layers need {2 * layers} caches, not {len(past_key_values)}")
+    return wrapper.causal_lm(
+        **{"input_ids" if inputs.ndim == 2 else "inputs_embeds": inputs},
+        attention_mask=attention_mask,
+        cache_position=cache_position,
+        query_position=query_position,
+        past_key_values=list(zip(past_key_values[::2], past_key_values[1::2])),
+        rotary_emb=rotary_emb,
+        block_tables=block_tables,
+    )
+
+
+class _Recorder(torch.nn.Module):  # type: ignore[misc]
+    """Takes a decoder layer's place, as only the compiler can run the attention ops."""
+
+    def forward(self, hidden_states: Any, cos: Any, sin: Any, **_: Any) -> Any:
+        self.rows = torch.stack((cos, sin))
+        return hidden_states
+
+
+def probe() -> Finding:
+    from transformers import LlamaForCausalLM
+
+    wrapper_class = tables.architecture().DecoderOnlyWrapper
+    if hasattr(wrapper_class, "prepare_forward_args"):
+        raise NotApplicable("this release's wrapper takes the tensor as one of its inputs")
+    with torch.random.fork_rng(devices=[]):
+        llama = LlamaForCausalLM(tables.llama_config(num_hidden_layers=1))
+    wrapper = wrapper_class(llama, 16, True, "eager", False, kvcache_block_size=16)
+    layer = wrapper.causal_lm.model.layers[0] = _Recorder()
+    wrapper.phase = "decode"
+    rows = torch.linspace(-1, 1, 4 * tables.HEAD_SIZE).view(2, 2, 1, 1, -1)
+    ids = torch.ones(2, 1, dtype=torch.int32)
+    with defect_if_raises(AttributeError, TypeError):
+        wrapper.forward_common(ids, ids, None, None, ids, rows, None, None)
+    return Finding.measured(reference.relative_error(layer.rows, rows))

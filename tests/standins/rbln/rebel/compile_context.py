@@ -1,0 +1,5 @@
+from rebel import _NeedsTheCompiler
+
+
+class CompileContext(_NeedsTheCompiler):
+    pass

@@ -1,0 +1,1 @@
+"""Patches for Intel Gaudi: vLLM on HPU, and optimum-habana."""

@@ -1,0 +1,73 @@
+"""Runs Phi-3's LongRoPE on vLLM's own torch path, with the batch flattened for it.
+
+That path takes only 1-D positions. The fork's fused one takes a batch, but never moves on to the
+long table, and no graph may look at the positions to learn whether that matters.
+"""
+
+from __future__ import annotations
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import testbed
+from rope_shim.patches.gaudi import trial, vendor
+from rope_shim.probing import Finding, defect_if_raises
+
+_CLASS = "Phi3LongRoPEScaledRotaryEmbedding"
+
+
+def apply(target: Target) -> None:
+    if "forward_hpu" not in vars(getattr(target.module, _CLASS)):
+        target.wrap(f"{_CLASS}.forward")(_flattened)
+        return
+    target.wrap(f"{_CLASS}.forward_native")(_flattened)
+
+    @target.wrap(f"{_CLASS}.forward_hpu")
+    def natively(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
+        return rope.forward_native(*args, **kwargs)
+
+
+def _flattened(
+    original: Function,
+    rope: Any,
+    positions: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor | None = None,
+    offsets: torch.Tensor | None = None,
+) -> Any:
+    if positions.ndim == 1 or key is None:
+        return original(rope, positions, query, key, offsets)
+    tokens = positions.numel()
+    new_query, new_key = original(
+        rope,
+        positions.flatten().clamp(min=0),  # the plugin pads with -1
+        query.reshape(tokens, -1),
+        key.reshape(tokens, -1),
+        None if offsets is None else vendor.offsets_like(positions, offsets).flatten(),
+    )
+    return new_query.reshape(query.shape), new_key.reshape(key.shape)
+
+
+def probe() -> Finding:
+    long_factor = [1.0 + pair for pair in range(trial.HEAD_SIZE // 2)]
+    parameters = {
+        "rope_type": "longrope",
+        "original_max_position_embeddings": 32,
+        "short_factor": [1.0] * len(long_factor),
+        "long_factor": long_factor,
+    }
+    model = SimpleNamespace(max_model_len=trial.LENGTH)
+    with testbed.vllm_context("all") as config:
+        with testbed.replaced(config, "model_config", model):
+            rope = trial.make_rope(parameters)
+        positions = 40 + testbed.spread_positions(60, 2, 3)
+        if hasattr(rope, "prepare_cos_sin"):
+            rope.prepare_cos_sin(positions)
+        freqs = trial.FREQS / torch.tensor(long_factor, device="cpu")
+        gain = math.sqrt(1 + math.log(trial.LENGTH / 32) / math.log(32))
+        with defect_if_raises(IndexError, RuntimeError):
+            return Finding.measured(trial.error(rope, positions, freqs, gain=gain))

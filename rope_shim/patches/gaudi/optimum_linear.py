@@ -1,0 +1,26 @@
+"""Scales once. Llama's rope divides the positions by a factor that its frequencies already hold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.gaudi import optimum_ropes
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    @target.wrap("GaudiLlamaRotaryEmbedding._set_cos_sin_cache")
+    def unscaled_positions(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
+        if rope.rope_type != "linear":
+            return original(rope, *args, **kwargs)
+        factor, rope.scaling_factor = rope.scaling_factor, 1.0
+        try:
+            return original(rope, *args, **kwargs)
+        finally:
+            rope.scaling_factor = factor
+
+
+def probe() -> Finding:
+    config = optimum_ropes.config({"rope_type": "linear", "factor": 4.0})
+    return Finding.measured(optimum_ropes.error(config, 100, 200))

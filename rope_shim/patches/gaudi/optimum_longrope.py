@@ -1,0 +1,47 @@
+"""Uses LongRoPE's long factors past the trained length.
+
+A twin of the rope holds the long table. Both are built up front, so that crossing the trained
+length frees no table that a captured HPU graph still reads.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.gaudi import optimum_ropes
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    rope_class = optimum_ropes.class_in(target)
+
+    @target.wrap(f"{rope_class}.__init__")
+    def with_twin(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
+        original(rope, *args, **kwargs)
+        if rope.rope_type != "longrope":
+            return
+        config, length = rope.config, rope.max_seq_len_cached
+        device, dtype = rope.inv_freq.device, rope._cos_cached.dtype
+        rope._trained_length = getattr(config, "original_max_position_embeddings", length)
+        rope._set_cos_sin_cache(rope._trained_length, device, dtype)
+
+        twin = copy.deepcopy(rope, {id(config): config})
+        long_freqs, _ = rope.rope_init_fn(config, device, seq_len=rope._trained_length + 1)
+        twin.inv_freq = twin.original_inv_freq = long_freqs
+        twin._set_cos_sin_cache(length, device, dtype)
+        rope._long_twin = twin
+
+    @target.wrap(f"{rope_class}.forward")
+    def by_length(original: Function, rope: Any, x: Any, seq_len: Any = None) -> Any:
+        if hasattr(rope, "_long_twin") and seq_len > rope._trained_length:
+            rope = rope._long_twin
+        return original(rope, x, seq_len)
+
+
+def probe() -> Finding:
+    factors = {"short_factor": [1.5] * 8, "long_factor": [1.0 + pair for pair in range(8)]}
+    settings = {"rope_type": "longrope", **factors}
+    config = optimum_ropes.config(settings, original_max_position_embeddings=32)
+    return Finding.measured(optimum_ropes.error(config, 33, 32))

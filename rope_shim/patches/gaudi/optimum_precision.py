@@ -1,0 +1,27 @@
+"""Grows the tables in float32.
+
+`model.to(torch.bfloat16)` rounds the frequencies, and a table that grows later takes their dtype
+for its positions and angles too. `original_inv_freq` is no buffer, so it escapes the cast.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.gaudi import optimum_ropes
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    @target.wrap(f"{optimum_ropes.class_in(target)}._set_cos_sin_cache")
+    def in_float32(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
+        if rope.inv_freq.dtype in (torch.bfloat16, torch.float16):
+            rope.inv_freq = rope.original_inv_freq.to(rope.inv_freq.device, torch.float32)
+        return original(rope, *args, **kwargs)
+
+
+def probe() -> Finding:
+    return Finding.measured(optimum_ropes.error(optimum_ropes.config(), 1024, dtype=torch.bfloat16))

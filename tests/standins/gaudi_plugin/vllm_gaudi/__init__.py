@@ -1,0 +1,1 @@
+"""Stands in for vllm-gaudi 0.16, with its rotary faults."""

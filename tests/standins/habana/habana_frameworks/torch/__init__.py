@@ -1,0 +1,1 @@
+"""Stands in for Intel's PyTorch bridge: the rotary kernel, and the names needed to import."""

@@ -1,0 +1,1 @@
+"""The names that vLLM's HPU worker and runner import from Intel's helper package."""

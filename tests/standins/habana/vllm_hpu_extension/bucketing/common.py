@@ -1,0 +1,1 @@
+get_bucketing_context = None

@@ -1,0 +1,1 @@
+LoraMask = batch2block = block2batch = None

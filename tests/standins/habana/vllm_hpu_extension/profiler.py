@@ -1,0 +1,1 @@
+HabanaHighLevelProfiler = HabanaMemoryProfiler = format_bytes = None

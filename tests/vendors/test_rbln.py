@@ -81,7 +81,8 @@ def wrap(model, attention):
 
         return build(model, RBLNDecoderOnlyModelForCausalLMConfig(**options), True), block
     if releases.accepts(build, "cache_impl"):
-        options.update(cache_impl="static", use_inputs_embeds=False, use_position_ids=False)
+        options.update(cache_impl="static", sliding_window_layers=[])
+        options.update(use_inputs_embeds=False, use_position_ids=False)
     return build(model, use_rotary_emb=True, **options), block
 
 

@@ -18,7 +18,8 @@ def install():
         setattr(torch.ops.rbln_custom_ops, f"paged_{flash}{causal}attn_{phase}", op)
 
 
-def _causal(q, k, v, *args, is_bidirectional=False, **kwargs):
+def _causal(q, k, v, *args, mask=None, is_bidirectional=False, **kwargs):
+    assert mask is None
     assert not is_bidirectional
     return _masked(q, k, v, None, *args, **kwargs)
 

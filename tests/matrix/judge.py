@@ -3,7 +3,7 @@
 from fnmatch import fnmatch
 
 # An opt-in that does the work of others too, and so must be off for them to be missed.
-SUPERSEDES = {"ascend.all-rotary": "ascend.*"}
+SUPERSEDES = {"ascend.all-rotary": "ascend.*", "gaudi.all-rotary": "gaudi.*"}
 
 
 def off_together(patch_id):

@@ -4,6 +4,8 @@ from packaging.version import Version
 
 from rope_shim.core import manifest
 from tests.matrix.ascend_rows import ASCEND_ROWS
+from tests.matrix.gaudi_rows import GAUDI_ROWS
+from tests.matrix.optimum_rows import OPTIMUM_ROWS
 from tests.matrix.row import Row
 
 # Every vLLM release from the one before the oldest supported.
@@ -16,6 +18,12 @@ VLLM_RELEASES = """
 """.split()
 # What `make test` runs: a release for each shape of vLLM's rotary code, and of the vendors'.
 SLICE = ["0.9.2", "0.13.0", "0.35.0", "ascend-0.18.0-310P-standin", "ascend-0.26.0rc1-310P-standin"]
+SLICE += [
+    "gaudi-fork-0.7.3-standin",
+    "gaudi-plugin-0.16.0-standin",
+    "optimum-habana-1.21.2-standin",
+]
+SLICE += [f"optimum-rbln-{each}-standin" for each in ("0.7.3.post2", "0.7.4", "0.12.0")]
 
 
 def vllm_releases(patches):
@@ -32,7 +40,8 @@ def vllm_releases(patches):
 
 
 def all_rows():
-    return [Row(release) for release in vllm_releases(manifest.builtin().values())] + ASCEND_ROWS
+    plain = [Row(release) for release in vllm_releases(manifest.builtin().values())]
+    return [*plain, *ASCEND_ROWS, *GAUDI_ROWS, *OPTIMUM_ROWS]
 
 
 def find_row(name):

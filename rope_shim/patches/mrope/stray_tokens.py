@@ -1,0 +1,162 @@
+"""Builds positions for a prompt whose text mentions vision tokens, where vLLM raises.
+
+The builders find images by scanning the tokens, inside the model runner, so one such prompt stops
+the engine. A prompt that works today is passed through. One that fails is tried again with the
+tokens that no image or video accounts for turned into text. The last resort numbers it all as text.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from rope_shim.core.errors import describe
+from rope_shim.core.log import logger
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import releases, testbed
+from rope_shim.patches.rope import examples
+from rope_shim.probing import Finding, defect_if_raises
+
+TEXT = -1  # no token has this id, and only the builder sees it
+_FAILURES = (IndexError, ValueError, RuntimeError, AssertionError)
+_SHARED_BUILDERS = ("get_input_positions_tensor", "get_input_positions")
+_MODEL_BUILDER = "get_mrope_input_positions"
+
+
+def apply(target: Target) -> None:
+    module = target.module
+    if "rotary_embedding" in module.__name__:
+        builder = _shared_builder(module)
+        target.wrap(f"MRotaryEmbedding.{builder}")(_never_raising)
+        return
+    for name, cls in list(vars(module).items()):
+        defined_here = inspect.isclass(cls) and cls.__module__ == module.__name__
+        if defined_here and _MODEL_BUILDER in vars(cls):
+            target.wrap(f"{name}.{_MODEL_BUILDER}")(_never_raising)
+
+
+def _shared_builder(module: Any) -> str:
+    return next((name for name in _SHARED_BUILDERS if hasattr(module.MRotaryEmbedding, name)), "")
+
+
+def _never_raising(original: Function, *args: Any, **kwargs: Any) -> Any:
+    call = releases.arguments(original, *args, **kwargs)
+    try:
+        return _complete(original(*args, **kwargs), call)
+    except _FAILURES as error:
+        cause = describe(error)
+    try:
+        return _complete(original(**_repaired(call)), call)
+    except (*_FAILURES, AttributeError, TypeError):
+        logger.warning("a prompt's media could not be placed (%s); numbering it as text", cause)
+    positions = torch.tensor([_span(call)] * 3, dtype=torch.long, device="cpu")
+    return positions.tolist() if original.__name__ == "get_input_positions" else positions, 0
+
+
+def _span(call: Mapping[str, Any]) -> range:
+    return range(len(call["input_tokens"]))[call.get("context_len") : call.get("seq_len")]
+
+
+def _complete(result: Any, call: Mapping[str, Any]) -> Any:
+    """Too few positions would fail later, when the runner copies them."""
+    if len(result[0][0]) < len(_span(call)):
+        raise IndexError(f"{len(result[0][0])} positions for {len(_span(call))} tokens")
+    return result
+
+
+def _repaired(call: Mapping[str, Any]) -> dict[str, Any]:
+    config = call.get("hf_config") or getattr(call.get("self"), "config", None)
+    config = getattr(config, "thinker_config", config) or SimpleNamespace(**call)
+    merge = getattr(config, "vision_config", config).spatial_merge_size
+    images, videos = _grids(call, "image_grid_thw"), _grids(call, "video_grid_thw")
+    frames = {
+        token: [height * width // merge**2 for count, height, width in grids for _ in range(count)]
+        for token, grids in ((config.image_token_id, images), (config.video_token_id, videos))
+    }
+    start = getattr(config, "vision_start_token_id", None)
+    repaired = {**call, "input_tokens": without_strays(call["input_tokens"], frames, start)}
+    if "second_per_grid_ts" in call:  # Qwen2-VL's videos have none
+        seconds = _listed(call["second_per_grid_ts"])
+        repaired["second_per_grid_ts"] = seconds + [1.0] * (len(videos) - len(seconds))
+    return repaired
+
+
+def _grids(call: Mapping[str, Any], name: str) -> list[list[int]]:
+    if "mm_features" not in call:
+        return [_listed(grid) for grid in _listed(call.get(name))]
+    items = [feature.data for feature in call["mm_features"] if feature.data is not None]
+    return [_listed(item[name].data) for item in items if name in item]
+
+
+def _listed(values: Any) -> list[Any]:
+    return [] if values is None else values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def without_strays(
+    tokens: Iterable[int], frames: Mapping[int, list[int]], start: int | None
+) -> list[int]:
+    """`frames` holds, for each placeholder token, how many of it each frame takes, in order."""
+    waiting = {token: sizes[::-1] for token, sizes in frames.items()}
+    kept: list[int] = []
+    after_start = False
+    for token, run in itertools.groupby(tokens):
+        length, used = len(list(run)), 0
+        sizes = waiting.get(token, [])
+        while sizes and used + sizes[-1] <= length:
+            used += sizes.pop()
+        if used and after_start and start is not None:
+            kept[-1] = start
+        special = token in waiting or token == start
+        kept += [token] * used + [TEXT if special else token] * (length - used)
+        after_start = token == start
+    return kept
+
+
+START, END, IMAGE, VIDEO = 901, 902, 903, 904
+
+
+def example_positions(tokens: list[int], images: Any = (), videos: Any = ()) -> list[list[int]]:
+    """Asks whichever of this release's builders for Qwen-style prompts was the last to be fixed."""
+    ids = {
+        "vision_start_token_id": START,
+        "vision_end_token_id": END,
+        "image_token_id": IMAGE,
+        "video_token_id": VIDEO,
+    }
+    vision = SimpleNamespace(spatial_merge_size=2)
+    config = SimpleNamespace(model_type="qwen2_vl", vision_config=vision, **ids)
+    if name := _shared_builder(releases.rotary_module()):
+        build = getattr(releases.rotary_module().MRotaryEmbedding, name)
+    else:
+        model = examples.model("paddleocr_vl").PaddleOCRVLForConditionalGeneration
+        build = getattr(examples.hollow(model, config=config), _MODEL_BUILDER)
+    features = [
+        SimpleNamespace(data={f"{kind}_grid_thw": SimpleNamespace(data=torch.tensor(grid))})
+        for kind, grids in (("image", images), ("video", videos))
+        for grid in grids
+    ]
+    offered = {
+        "input_tokens": tokens,
+        "hf_config": config,
+        "image_grid_thw": list(images),
+        "video_grid_thw": list(videos),
+        "second_per_grid_ts": [],
+        "mm_features": features,
+        **ids,
+        **vars(vision),
+    }
+    given = {name: value for name, value in offered.items() if releases.accepts(build, name)}
+    return _listed(build(**given)[0])
+
+
+def probe() -> Finding:
+    with testbed.vllm_context(), torch.device("cpu"), defect_if_raises(IndexError):
+        for tokens in ([7, 8, START], [7, START, IMAGE, END, 8]):
+            if example_positions(tokens) != [list(range(len(tokens)))] * 3:
+                return Finding.check(False, "text that mentions a vision token is misnumbered")
+    return Finding.check(True, "text that mentions a vision token is numbered as text")

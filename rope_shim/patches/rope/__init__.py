@@ -1,0 +1,1 @@
+"""Rotary embedding for text, and the models that build it."""

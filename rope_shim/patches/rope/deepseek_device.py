@@ -1,0 +1,46 @@
+"""Builds DeepSeek's table on the model's device where there is no CUDA."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import testbed
+from rope_shim.patches.rope import examples
+from rope_shim.probing import Finding, defect_if_raises
+
+EXAMPLE = replace(
+    examples.YARN.but(rope_type="deepseek_yarn", mscale=1.0, mscale_all_dim=1.0), neox=False
+)
+
+
+class OnDefaultDevice(TorchFunctionMode):  # type: ignore[misc]
+    """Drops `device="cuda"` from the calls made inside it."""
+
+    def __torch_function__(
+        self, function: Function, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if kwargs.get("device") == "cuda":
+            del kwargs["device"]
+        return function(*args, **kwargs)
+
+
+def apply(target: Target) -> None:
+    @target.wrap("DeepseekScalingRotaryEmbedding._compute_cos_sin_cache")
+    def without_cuda(original: Function, rope: Any) -> Any:
+        if torch.empty(0).is_cuda:
+            return original(rope)
+        with OnDefaultDevice():
+            return original(rope)
+
+
+@testbed.vllm_context()
+def probe() -> Finding:
+    with defect_if_raises(AssertionError, RuntimeError):
+        rope = examples.build(EXAMPLE)
+    return examples.measure(rope, EXAMPLE)

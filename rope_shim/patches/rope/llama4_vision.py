@@ -1,0 +1,39 @@
+"""Keeps the table of Llama 4's vision rope complex, and its calls on the torch path."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches import testbed
+from rope_shim.patches.rope import examples
+from rope_shim.patches.rope.dispatch import use_torch_path
+from rope_shim.probing import Finding
+from rope_shim.rotary import reference
+
+CLASS = "Llama4VisionRotaryEmbedding"
+
+
+def apply(target: Target) -> None:
+    use_torch_path(target, CLASS)
+
+    @target.wrap(f"{CLASS}._match_cos_sin_cache_dtype")
+    def match_only_device(original: Function, rope: Any, query: torch.Tensor) -> None:
+        if rope.cos_sin_cache.device != query.device:
+            rope.cos_sin_cache = rope.cos_sin_cache.to(query.device)
+
+
+@testbed.vllm_context()
+def probe() -> Finding:
+    side, head = 4, 16
+    rope = examples.rope_class(CLASS)(head, head // 2, side * side, 10000, False, torch.complex64)
+    query = testbed.noise(1, side * side + 1, 1, head)
+    # Half of each head turns by the patch's column and half by its row. The class token is last.
+    patch = torch.arange(side * side)
+    where = torch.nn.functional.pad(torch.stack((patch % side, patch // side)) + 1, (0, 1))
+    freqs = reference.frequencies(head // 2, 10000).repeat(2)
+    axes = [0] * (head // 4) + [1] * (head // 4)
+    want = reference.rotate(query, where, freqs, head, neox=False, axes=axes)
+    return Finding.measured(reference.relative_error(rope(query.clone(), query.clone())[0], want))

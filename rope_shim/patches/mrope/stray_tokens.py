@@ -23,7 +23,6 @@ from rope_shim.patches.rope import examples
 from rope_shim.probing import Finding, defect_if_raises
 
 TEXT = -1  # no token has this id, and only the builder sees it
-_FAILURES = (IndexError, ValueError, RuntimeError, AssertionError)
 _SHARED_BUILDERS = ("get_input_positions_tensor", "get_input_positions")
 _MODEL_BUILDER = "get_mrope_input_positions"
 
@@ -48,11 +47,11 @@ def _never_raising(original: Function, *args: Any, **kwargs: Any) -> Any:
     call = releases.arguments(original, *args, **kwargs)
     try:
         return _complete(original(*args, **kwargs), call)
-    except _FAILURES as error:
+    except Exception as error:
         cause = describe(error)
     try:
         return _complete(original(**_repaired(call)), call)
-    except (*_FAILURES, AttributeError, TypeError):
+    except Exception:
         logger.warning("a prompt's media could not be placed (%s); numbering it as text", cause)
     positions = torch.tensor([_span(call)] * 3, dtype=torch.long, device="cpu")
     return positions.tolist() if original.__name__ == "get_input_positions" else positions, 0

@@ -10,7 +10,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -48,7 +48,7 @@ def _add_buffer(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Non
         _warn_of_mixed_tables(trained)
 
 
-@lru_cache(maxsize=None)
+@cache
 def _warn_of_mixed_tables(trained: int) -> None:
     logger.warning(
         "LongRoPE: a request that grows past %d tokens, by generating or by chunked prefill, "

@@ -1,0 +1,70 @@
+"""Checks a model: reads what can be read here, and leaves vLLM to a child process."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rope_shim.checking import config, source
+from rope_shim.checking.child import ANSWER, REQUEST
+from rope_shim.checking.source import BadInput
+from rope_shim.core.errors import ShimError
+from rope_shim.probing.runner import QUIET_AND_OFFLINE, cause_of_death
+
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from rope_shim.checking.child import main; main(sys.argv[2])"
+)
+_ALONE = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+_TIMEOUT = 600
+
+
+def prepare(model: str, overrides: dict[str, Any], max_model_len: int | None) -> dict[str, Any]:
+    """Raises `BadInput` for whatever can be seen to be wrong without waiting for vLLM."""
+    given = source.read_json(source.find_config(model))
+    text = config.with_overrides(given, overrides)
+    config.read_ropes(text)
+    config.read_length(text)
+    names, not_checked = None, []
+    if config.declares_mtp(text):
+        try:
+            names = source.weight_names(model)
+        except BadInput as error:
+            not_checked.append(f"the MTP weights: {error}")
+    return {
+        "config": given,
+        "overrides": overrides,
+        "max_model_len": max_model_len,
+        "weight_names": names,
+        "has_mtp": config.declares_mtp(text),
+        "not_checked": not_checked,
+    }
+
+
+def ask_vllm(request: dict[str, Any]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as log:
+        folder = Path(name)
+        (folder / REQUEST).write_text(json.dumps(request))
+        try:
+            child = subprocess.run(
+                (sys.executable, "-c", _START, json.dumps(sys.path), name),
+                env={**os.environ, **QUIET_AND_OFFLINE, **_ALONE},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                timeout=_TIMEOUT,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise ShimError(f"vLLM gave no answer within {_TIMEOUT} s") from None
+        if not (folder / ANSWER).exists():
+            raise ShimError(f"vLLM could not be asked: {cause_of_death(child.returncode, log)}")
+        answer: dict[str, Any] = json.loads((folder / ANSWER).read_text())
+    if "bad_input" in answer:
+        raise BadInput(answer["bad_input"])
+    return answer

@@ -1,0 +1,91 @@
+"""Finds and reads a model's config, and the names of its weights. It never reads a weight."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from rope_shim.core.errors import describe
+
+MEGABYTE = 1_000_000
+CONFIG_LIMIT = 10 * MEGABYTE
+INDEX_LIMIT = 100 * MEGABYTE  # safetensors' own limit for a header
+INDEX = "model.safetensors.index.json"
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+class BadInput(Exception):
+    """One line that names what is wrong with the user's model or options."""
+
+
+def is_hub_id(model: str) -> bool:
+    looks_local = model.endswith(".json") or os.path.exists(model)
+    return not looks_local and bool(_HUB_ID.fullmatch(model))
+
+
+def find_config(model: str) -> Path:
+    if is_hub_id(model):
+        return _download(model, "config.json")
+    return Path(model, "config.json") if os.path.isdir(model) else Path(model)
+
+
+def read_json(path: Path, limit: int = CONFIG_LIMIT) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > limit:
+        raise BadInput(f"{path} is over {limit // MEGABYTE} MB, so it is not a model's config")
+    return parse_json(content, str(path))
+
+
+def parse_json(content: str | bytes, name: str) -> dict[str, Any]:
+    try:
+        document = json.loads(content)  # given bytes, this copes with a BOM and with UTF-16
+    except RecursionError:
+        raise BadInput(f"{name} is nested too deeply") from None
+    except ValueError as error:
+        raise BadInput(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise BadInput(f"{name} is not a JSON object")
+    return document
+
+
+def weight_names(model: str) -> list[str]:
+    """From the checkpoint's index, or else from the headers of the safetensors files at hand."""
+    index = _download(model, INDEX) if is_hub_id(model) else find_config(model).with_name(INDEX)
+    if index.exists():
+        names = read_json(index, INDEX_LIMIT).get("weight_map")
+        if not isinstance(names, dict):
+            raise BadInput(f"{index} has no weight_map")
+        return list(names)
+    files = sorted(index.parent.glob("*.safetensors"))
+    if not files:
+        raise BadInput(f"there is no {INDEX} or safetensors file beside the config")
+    return [name for file in files for name in _header(file) if name != "__metadata__"]
+
+
+def _header(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            return parse_json(file.read(size if size <= INDEX_LIMIT else 0), f"{path}'s header")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def _download(repository: str, name: str) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(repository, name))
+    except Exception as error:
+        raise BadInput(
+            f"{repository} is not a path here, and the hub did not give its {name} "
+            f"({describe(error)})"
+        ) from None

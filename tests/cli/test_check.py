@@ -1,0 +1,89 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from rope_shim import cli
+from tests import environments
+
+CONFIGS = Path(__file__).parents[1] / "checking" / "configs"
+LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 256,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 4096,
+    "rope_theta": 10000,
+}
+
+
+def check(release, model, *args, **variables):
+    environment = environments.official(release).install_shim(environments.shim_wheel())
+    return environment.run("-m", "rope_shim", "check", model, *args, **variables)
+
+
+def folder_with(tmp_path, document):
+    (tmp_path / "config.json").write_text(json.dumps(document))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("release", "model", "patches"),
+    [
+        ("0.35.0", "qwen2.5-vl-yarn", ["mrope.yarn-ramp"]),
+        ("0.11.0", "gpt-oss", ["rope.yarn-truncate", "rope.yarn-gpt-oss"]),
+        ("0.18.0", "ling-2.0", ["rope.bailing-width"]),
+    ],
+)
+def test_a_published_model_is_wrong_on_stock_and_right_with_the_shim(release, model, patches):
+    process = check(release, CONFIGS / f"{model}.json", "--json")
+    assert process.returncode == 0, process.stderr
+    report = json.loads(process.stdout)
+    assert (report["stock"], report["patched"], report["patches"]) == ("wrong", "right", patches)
+    assert report["positions"][-1] == report["max_model_len"] - 1
+
+
+def test_a_model_that_is_wrong_with_the_shim_exits_1():
+    process = check("0.13.0", CONFIGS / "ling-2.0.json", ROPE_SHIM_DISABLE="rope.bailing-width")
+    assert process.returncode == 1
+    assert "WRONG, even with rope-shim" in process.stdout
+
+
+def test_a_deliberate_difference_is_listed_and_exits_0_and_no_remote_code_runs(tmp_path):
+    (tmp_path / "remote.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    model = folder_with(tmp_path, {**LLAMA, "auto_map": {"AutoConfig": "remote.Config"}})
+    overrides = json.dumps({"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}})
+    process = check("0.9.2", model, "--hf-overrides", overrides, "--max-model-len", "6K")
+    assert process.returncode == 0, process.stderr
+    assert "up to 6,144 tokens" in process.stdout
+    assert "dynamic-longest-base" in process.stdout
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "args", "cause"),
+    [
+        (None, [], "No such file"),
+        ('{"a": ', [], "is not valid JSON"),
+        ("[]", [], "is not a JSON object"),
+        pytest.param("[" * 500_000, [], "nested too deeply", id="deep"),
+        pytest.param(" " * 10_000_001, [], "is over 10 MB", id="large"),
+        ('{"rope_scaling": {"type": "\\u001b[2J\\u009b\\n"}}', [], "unknown rope type"),
+        ('{"rope_scaling": {"type": "linear"}}', [], "linear needs factor"),
+        ('{"rope_scaling": "yarn"}', [], "rope_scaling must be an object"),
+        ('{"rope_theta": "1e6"}', [], "rope_theta must be a positive number"),
+        ('{"max_position_embeddings": 1e12}', [], "over the limit"),
+        ("{}", ["--hf-overrides", "{"], "--hf-overrides is not valid JSON"),
+        ("{}", ["--plot", "error.txt"], "ends in .png"),
+    ],
+)
+def test_bad_input_gets_one_printable_line(tmp_path, capsys, content, args, cause):
+    if content is not None:
+        (tmp_path / "config.json").write_text(content)
+    assert cli.main(["check", str(tmp_path), *args]) == 2
+    captured = capsys.readouterr()
+    (line,) = captured.err.splitlines()
+    assert cause in line
+    assert line.isprintable()
+    assert not captured.out

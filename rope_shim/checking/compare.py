@@ -51,7 +51,8 @@ def compare(rope: Any, spec: Spec, served: int, positions: list[int]) -> Compari
     """Runs the positions as one batch, each as the latest token of a request of its own."""
     where = torch.tensor(positions[::-1])  # backwards, so that none carries on from the last
     if spec.axes:
-        where = torch.stack((where, where.roll(1).minimum(where), where.roll(-2).minimum(where)))
+        padded = torch.cat((where, where[-1:], where[-1:]))  # the other axes lag a little behind
+        where = torch.stack((where, padded[1:-1], padded[2:]))
     query = testbed.noise(len(positions), HEADS, spec.head_size)
     early = min(sum(each >= spec.trained for each in positions), len(positions) - 1)
     try:

@@ -157,6 +157,8 @@ def _by_layer(text: Json) -> dict[str, dict[str, Any]]:
 
 
 def _validated(settings: dict[str, Any]) -> dict[str, Any]:
+    if "factor" in settings and not {"rope_type", "type"} & set(settings):
+        raise BadInput("the rope settings have a factor but no rope_type")
     kind = settings.get("rope_type", settings.pop("type", "default"))
     if not isinstance(kind, str) or _OLD_TYPES.get(kind, kind) not in REQUIRED:
         raise BadInput(f"unknown rope type {_shown(kind)}; check knows {', '.join(REQUIRED)}")

@@ -17,9 +17,7 @@ from rope_shim.core.settings import Settings
 
 REPORT_FORMAT = 1
 SIDES = ("stock", "patched")
-ALWAYS_UNCHECKED = (
-    "the device's kernels and the positions of images and videos; see rope-shim verify"
-)
+ALWAYS_UNCHECKED = "the device's kernels, and how media get their positions (see verify)"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -71,6 +71,7 @@ def test_a_deliberate_difference_is_listed_and_exits_0_and_no_remote_code_runs(t
         pytest.param(" " * 10_000_001, [], "is over 10 MB", id="large"),
         ('{"rope_scaling": {"type": "\\u001b[2J\\u009b\\n"}}', [], "unknown rope type"),
         ('{"rope_scaling": {"type": "linear"}}', [], "linear needs factor"),
+        ('{"rope_scaling": {"factor": 4}}', [], "a factor but no rope_type"),
         ('{"rope_scaling": "yarn"}', [], "rope_scaling must be an object"),
         ('{"rope_theta": "1e6"}', [], "rope_theta must be a positive number"),
         ('{"max_position_embeddings": 1e12}', [], "over the limit"),

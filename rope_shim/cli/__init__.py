@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 
 from rope_shim import __version__
-from rope_shim.cli import explain, status, verify
+from rope_shim.cli import check, explain, status, verify
 from rope_shim.cli.common import UsageError
 from rope_shim.core.errors import ShimError
 
-COMMANDS = {"status": status, "explain": explain, "verify": verify}
+COMMANDS = {"status": status, "explain": explain, "verify": verify, "check": check}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -33,7 +33,10 @@ def get_rope(
     build = rotary_module().get_rope
     parameters = {"rope_type": "default", "rope_theta": 10000, **parameters}
     if accepts(build, "rope_parameters"):
-        width = {"rotary_dim": head_size} if accepts(build, "rotary_dim") else {}
+        width = {}
+        if accepts(build, "rotary_dim"):  # only 0.12, which does not read the width from the dict
+            share = parameters.get("partial_rotary_factor", 1.0)
+            width = {"rotary_dim": head_size, "partial_rotary_factor": share}
         return build(
             head_size,
             max_position=max_position,

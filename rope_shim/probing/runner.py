@@ -23,7 +23,7 @@ _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from rope_shim.probing.child import main; main(sys.argv[2:])"
 )
-_QUIET_AND_OFFLINE = {
+QUIET_AND_OFFLINE = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
@@ -73,7 +73,7 @@ async def _complete(
         with tempfile.TemporaryFile() as log:
             child = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-c", _START, json.dumps(sys.path), *remaining),
-                env={**os.environ, **_QUIET_AND_OFFLINE, **run.variables},
+                env={**os.environ, **QUIET_AND_OFFLINE, **run.variables},
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
@@ -91,7 +91,7 @@ async def _complete(
                 for patch_id in at_stake:
                     record(patch_id, Finding(HUNG, detail=f"no answer within {limit:g} s"))
             except EOFError:
-                cause = _cause_of_death(await child.wait(), log)
+                cause = cause_of_death(await child.wait(), log)
                 for patch_id in at_stake:
                     record(patch_id, Finding(CRASHED, detail=cause))
             finally:
@@ -108,7 +108,7 @@ async def _next_event(child: asyncio.subprocess.Process) -> Any:
     raise EOFError
 
 
-def _cause_of_death(code: int, log: IO[bytes]) -> str:
+def cause_of_death(code: int, log: IO[bytes]) -> str:
     if code < 0:
         return f"the process was killed: {signal.strsignal(-code)}"
     log.seek(0)

@@ -2,6 +2,8 @@
 
 from fnmatch import fnmatch
 
+from tests.matrix import sweep_judge
+
 # An opt-in that does the work of others too, and so must be off for them to be missed.
 SUPERSEDES = {"ascend.all-rotary": "ascend.*", "gaudi.all-rotary": "gaudi.*"}
 
@@ -53,6 +55,8 @@ def faults(row, patches, seen):
             found += _faults_out_of_range(row, patch, seen)
     if "vllm" in row.versions:
         found += _faults_of_host(seen["stock"], seen["all"])
+    if row.kind == "vllm":
+        found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
     return found
 
 

@@ -26,8 +26,10 @@ def observe(scenario):
     if scenario["whole"] and locate("vllm"):
         import controls
         import plumbing
+        import sweep
 
         seen.update(controls=controls.digests(), cache_keys=plumbing.cache_keys())
+        seen.update(sweep=sweep.observe())
     status = rope_shim.status()
     states = {each["id"]: [each["state"], each["reason"]] for each in status["patches"]}
     return {**seen, "states": states, "problems": status["problems"]}

@@ -16,6 +16,9 @@ def observation(outcome, state, cache_keys="aa"):
         "states": {RAMP.id: [state, ""]},
         "problems": [],
         "controls": {"default": "0"},
+        "sweep": {
+            "yarn": {"vllm": "wrong" if state == "off" else "right", "transformers": "right"}
+        },
         "cache_keys": list(cache_keys),
         "plumbing": {
             "forwarded": ["ROPE_SHIM_DISABLE", "ROPE_SHIM_ENABLE"],

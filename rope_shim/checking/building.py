@@ -20,8 +20,8 @@ from rope_shim.checking.config import text_config
 from rope_shim.checking.thrift import Thrift
 from rope_shim.core.errors import describe
 from rope_shim.patches import releases, testbed
+from rope_shim.patches.releases import private_cache
 from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import private_cache
 
 # The first would run the model's own code; the others need a device, and leave the table alone.
 _DROPPED = (

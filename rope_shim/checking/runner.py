@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,8 @@ from rope_shim.checking import config, source
 from rope_shim.checking.child import ANSWER, REQUEST
 from rope_shim.checking.source import BadInput
 from rope_shim.core.errors import ShimError
-from rope_shim.probing.runner import QUIET_AND_OFFLINE, cause_of_death
+from rope_shim.probing.runner import QUIET_AND_OFFLINE, cause_of_death, child_command
 
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from rope_shim.checking.child import main; main(sys.argv[2])"
-)
 _ALONE = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 _TIMEOUT = 600
 
@@ -52,7 +47,7 @@ def ask_vllm(request: dict[str, Any]) -> dict[str, Any]:
         (folder / REQUEST).write_text(json.dumps(request))
         try:
             child = subprocess.run(
-                (sys.executable, "-c", _START, json.dumps(sys.path), name),
+                child_command("rope_shim.checking.child", name),
                 env={**os.environ, **QUIET_AND_OFFLINE, **_ALONE},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

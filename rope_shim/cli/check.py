@@ -77,7 +77,7 @@ def _require_plottable(path: Path) -> None:
     if not path.parent.is_dir():
         raise UsageError(terminal.printable(f"--plot: there is no folder {path.parent}"))
     if locate("matplotlib") is None:
-        raise UsageError("--plot needs matplotlib: pip install 'rope-shim[plot]'")
+        raise UsageError("--plot needs matplotlib: pip install matplotlib")
 
 
 def _report(

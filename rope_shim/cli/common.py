@@ -30,3 +30,16 @@ def report_problems(problems: Iterable[str]) -> None:
 def heading(plan: Plan) -> str:
     found = ", ".join(map(str, plan.packages.values())) or "nothing to patch is installed"
     return printable(f"rope-shim {__version__}; {found}")
+
+
+def missing_package(plan: Plan, patch_id: str) -> str:
+    required = plan.decisions[patch_id].patch.requires
+    return next((name for name in required if name not in plan.packages), "")
+
+
+def print_left_out(plan: Plan, patch_ids: Iterable[str]) -> None:
+    """One line in place of a row for each patch whose package is not installed."""
+    missing = [missing_package(plan, patch_id) for patch_id in patch_ids]
+    if missing:
+        names = printable(", ".join(dict.fromkeys(missing)))
+        print(f"\n{len(missing)} more are for packages that are not installed: {names}")

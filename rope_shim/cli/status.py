@@ -7,13 +7,15 @@ import sys
 
 import rope_shim
 from rope_shim.cli import terminal
-from rope_shim.cli.common import heading, report_problems
+from rope_shim.cli.common import heading, missing_package, print_left_out, report_problems
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument(
+        "--all", action="store_true", help="list the patches for absent packages too"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -33,10 +35,16 @@ def run(options: argparse.Namespace) -> int:
         )
     else:
         print(heading(plan) + "\n")
+        everything = options.all or not plan.packages
+        left_out = [
+            each for each in plan.decisions if not everything and missing_package(plan, each)
+        ]
+        shown = [each for each in decisions if each.patch.id not in left_out]
         terminal.print_table(
-            [(d.patch.id, f"v{d.patch.version}", d.state.value, d.reason) for d in decisions],
+            [(d.patch.id, f"v{d.patch.version}", d.state.value, d.reason) for d in shown],
             header=("PATCH", "VER", "STATE", "REASON"),
         )
+        print_left_out(plan, left_out)
         if not pth_was_read:
             print(
                 "\nrope_shim.pth was not read, so patches apply only once vLLM loads its plugins."

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from rope_shim import __version__
 from rope_shim.cli import terminal
-from rope_shim.cli.common import find_decision, heading, report_problems
+from rope_shim.cli.common import (
+    find_decision,
+    heading,
+    missing_package,
+    print_left_out,
+    report_problems,
+)
 from rope_shim.cli.redact import redact
 from rope_shim.core.packages import find_package
 from rope_shim.core.plan import Decision, Plan, make_plan
@@ -41,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     chosen = plan.decisions
     if options.ids:
         chosen = {each.lower(): find_decision(plan, each) for each in options.ids}
-    runnable = [patch_id for patch_id, each in chosen.items() if not _missing_package(plan, each)]
+    runnable = [patch_id for patch_id in chosen if not missing_package(plan, patch_id)]
 
     done = itertools.count(1)
     terminal.progress(f"running {len(runnable)} probes, unpatched and patched")
@@ -57,7 +63,9 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         terminal.print_json(_report(plan, device, results))
     else:
-        _print(plan, device, results)
+        shown = chosen if options.ids else runnable
+        _print(plan, device, [each for each in results if each["id"] in shown])
+        print_left_out(plan, [patch_id for patch_id in chosen if patch_id not in shown])
     report_problems(plan.problems)
     return int(bool(plan.problems) or any(each["verdict"] in verdict.FAILURES for each in results))
 
@@ -68,13 +76,9 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _missing_package(plan: Plan, decision: Decision) -> str:
-    return next((name for name in decision.patch.requires if name not in plan.packages), "")
-
-
 def _result(plan: Plan, decision: Decision, stock: Run, patched: Run) -> dict[str, Any]:
     patch_id = decision.patch.id
-    not_run = Finding(ABSENT, detail=f"{_missing_package(plan, decision)} is not installed")
+    not_run = Finding(ABSENT, detail=f"{missing_package(plan, patch_id)} is not installed")
     before, after = stock.findings.get(patch_id, not_run), patched.findings.get(patch_id, not_run)
     state, reason = patched.states.get(patch_id, (decision.state.value, decision.reason))
     turn_on = verdict.how_to_turn_on(plan, patch_id) if after.outcome == WRONG else ""

@@ -33,7 +33,9 @@ def connect(engine: Engine) -> None:
 
     def salt_config(target: Target) -> None:
         environment = vars(sys.modules.get("vllm.envs", sys))
-        if "compile_factors" not in environment and "compute_hash" not in environment:
+        salted = "compile_factors" in environment or "compute_hash" in environment
+        # A build from before 0.6.6 has no cache to key.
+        if not salted and hasattr(getattr(target.module, "VllmConfig", None), "compute_hash"):
             target.wrap("VllmConfig.compute_hash")(salted_hash)
 
     purpose = "key vLLM's compile cache on the patches (set VLLM_DISABLE_COMPILE_CACHE=1)"

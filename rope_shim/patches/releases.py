@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -48,3 +50,16 @@ def get_rope(
     theta = parameters.pop("rope_theta")
     partial = parameters.pop("partial_rotary_factor", 1.0)
     return build(head_size, head_size, max_position, theta, neox, parameters, dtype, partial)
+
+
+@contextmanager
+def private_cache() -> Iterator[None]:
+    """Ropes built inside are shared with each other, and with none from before or after."""
+    cache = rotary_module()._ROPE_DICT
+    kept = dict(cache)
+    cache.clear()
+    try:
+        yield
+    finally:
+        cache.clear()
+        cache.update(kept)

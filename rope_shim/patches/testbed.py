@@ -69,14 +69,8 @@ def make_rope(
     dtype: torch.dtype = torch.float32,
 ) -> Any:
     """A new rope from `get_rope`, which neither comes from its cache nor stays in it."""
-    cache = releases.rotary_module()._ROPE_DICT
-    kept = dict(cache)
-    cache.clear()
-    try:
+    with releases.private_cache():
         return releases.get_rope(head_size, max_position, parameters, neox=neox, dtype=dtype)
-    finally:
-        cache.clear()
-        cache.update(kept)
 
 
 def noise(*shape: int, seed: int = 0) -> torch.Tensor:

@@ -18,7 +18,7 @@ from rope_shim.probing.finding import ABSENT, Finding, run_probe
 MARK = "@rope-shim "
 
 
-def main(patch_ids: list[str]) -> None:
+def main(*patch_ids: str) -> None:
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # vLLM logs to stdout
 

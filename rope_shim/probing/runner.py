@@ -18,11 +18,6 @@ from rope_shim.core.settings import DISABLE, LOG, STRICT
 from rope_shim.probing.child import MARK
 from rope_shim.probing.finding import CRASHED, HUNG, Finding
 
-# The child takes this process's path, so both see the same vLLM whatever the working folder.
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from rope_shim.probing.child import main; main(sys.argv[2:])"
-)
 QUIET_AND_OFFLINE = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -42,6 +37,13 @@ class Run:
     device: str = ""
     findings: dict[str, Finding] = field(default_factory=dict)
     states: dict[str, tuple[str, str]] = field(default_factory=dict)  # what the engine recorded
+
+
+def child_command(module: str, *args: str) -> list[str]:
+    """Calls the module's `main` on this process's path, so that both see the same vLLM."""
+    start = "import json, sys; sys.path[:] = json.loads(sys.argv[1])"
+    code = f"{start}; from {module} import main; main(*sys.argv[2:])"
+    return [sys.executable, "-c", code, json.dumps(sys.path), *args]
 
 
 def run_both_ways(
@@ -72,7 +74,7 @@ async def _complete(
     while remaining := [patch_id for patch_id in patch_ids if patch_id not in run.findings]:
         with tempfile.TemporaryFile() as log:
             child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-c", _START, json.dumps(sys.path), *remaining),
+                *child_command("rope_shim.probing.child", *remaining),
                 env={**os.environ, **QUIET_AND_OFFLINE, **run.variables},
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,

@@ -74,4 +74,5 @@ def relative_error(got: torch.Tensor, want: torch.Tensor) -> float:
     if got.shape != want.shape:
         return math.inf
     got, want = got.cpu().double(), want.cpu().double()
-    return float((got - want).norm() / want.norm().clamp(min=1e-30))
+    error = float((got - want).norm() / want.norm().clamp(min=1e-30))
+    return math.inf if math.isnan(error) else error  # `max` would pass over a NaN

@@ -79,3 +79,11 @@ def test_status_on_real_vllm_imports_neither_it_nor_torch():
     assert process.returncode == 0
     assert "vllm 0.35.0 is in range" in process.stdout
     assert "applied" not in process.stdout
+
+
+def test_patches_for_absent_packages_take_one_line_unless_asked_for(site):
+    brief = site.cli("status").stdout
+    assert "site.double" in brief
+    assert "mrope.yarn-ramp" not in brief
+    assert "more are for packages that are not installed: vllm" in brief
+    assert "mrope.yarn-ramp" in site.cli("status", "--all").stdout

@@ -6,8 +6,8 @@ import torch
 from rope_shim.checking.child import switched_off
 from rope_shim.patches import releases, testbed
 from rope_shim.patches.mrope import ernie_dispatch
+from rope_shim.patches.releases import private_cache
 from rope_shim.patches.rope import deepseek_device, examples, yarn_gpt_oss
-from rope_shim.patches.rope.calls import private_cache
 from rope_shim.rotary.scaling import Spec
 from tests.patches.conftest import requires
 

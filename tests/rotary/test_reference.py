@@ -60,3 +60,9 @@ def test_yarn_agrees_with_transformers(width, theta, factor, trained):
 def test_the_section_layouts():
     assert frequency_axes([3, 2, 2]) == [0, 0, 0, 1, 1, 2, 2]
     assert frequency_axes([4, 2, 2], interleaved=True) == [0, 1, 2, 0, 1, 2, 0, 0]
+
+
+def test_a_nan_or_a_wrong_shape_is_the_worst_error():
+    want = torch.ones(2)
+    assert reference.relative_error(want * torch.nan, want) == torch.inf
+    assert reference.relative_error(want[:1], want) == torch.inf

@@ -62,16 +62,3 @@ def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
-
-
-@contextmanager
-def private_cache() -> Iterator[None]:
-    """Ropes built inside are shared with each other, and with none from before or after."""
-    cache = releases.rotary_module()._ROPE_DICT
-    kept = dict(cache)
-    cache.clear()
-    try:
-        yield
-    finally:
-        cache.clear()
-        cache.update(kept)

@@ -12,8 +12,9 @@ from typing import Any
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches import releases, testbed
+from rope_shim.patches.releases import private_cache
 from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import Call, holding, on_get_rope, private_cache
+from rope_shim.patches.rope.calls import Call, holding, on_get_rope
 from rope_shim.probing import Finding, NotApplicable
 from rope_shim.rotary.scaling import Spec
 

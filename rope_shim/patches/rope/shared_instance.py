@@ -13,8 +13,8 @@ import torch
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches import releases, testbed
+from rope_shim.patches.releases import private_cache
 from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import private_cache
 from rope_shim.probing import Finding, NotApplicable
 
 CLASSES = ("GlmForCausalLM", "Ernie4_5ForCausalLM", "Ernie4_5_ForCausalLM")

@@ -36,8 +36,10 @@ def pytest_in(session, environment, tests, **variables):
 
 def is_green(session, row):
     faults = run.run_row(row)
-    for fault in faults:
+    for fault in faults[:10]:
         session.warn(fault)
+    if faults[10:]:
+        session.warn(f"and {len(faults) - 10} more, in {run.RESULTS / row.name}.json")
     return not faults
 
 

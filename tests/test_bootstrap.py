@@ -112,3 +112,18 @@ def test_a_bare_import_of_real_vllm_puts_off_judging_and_still_keys_the_cache(di
     )
     process = environment.run("-c", code, ROPE_SHIM_DISABLE=disabled)
     assert process.stdout.split()[-2:] == (["True", "False"] if disabled else ["False", "True"])
+
+
+def test_a_patch_may_import_what_another_thread_is_importing(site):
+    site.write("optimum/toy/other.py", "")
+    site.write("slow.py", "import time; time.sleep(1); import optimum.toy.other")
+    site.add_patch("site.other", "def apply(target): pass", hooks=["optimum.toy.other"])
+    site.add_patch("site.double", "import slow\n" + wrapping("scale", "2 * y"))
+    code = f"""
+        import faulthandler, threading, time, optimum.toy
+        faulthandler.dump_traceback_later(30, exit=True)
+        threading.Thread(target=__import__, args=['slow']).start()
+        time.sleep(0.3)
+        {SCALE}
+    """
+    assert site.output(code) == "2"

@@ -139,4 +139,5 @@ def _brief(finding: dict[str, Any]) -> str:
 def _note(result: dict[str, Any]) -> str:
     if result["verdict"] == verdict.OPT_IN:
         return str(result["turn_on"] or "")
-    return str(result["before" if result["verdict"] == verdict.FIXED else "after"]["detail"])
+    telling = result["verdict"] in (verdict.FIXED, result["before"]["outcome"])
+    return str(result["before" if telling else "after"]["detail"])

@@ -6,7 +6,8 @@ import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from rope_shim import __version__
@@ -64,19 +65,19 @@ class Engine:
         Judging the patches costs more than all the rest. With `may_wait` and no settings to
         complain of, it is left to the first hook that needs it.
         """
+        with self._lock, self._containing_errors():
+            if may_wait and self._plan is None and Settings.read() == Settings():
+                for module in hooked_modules():
+                    self._watcher.watch(module)
+            else:
+                self._replan()
+        self._import_due_patches()
         with self._lock:
-            try:
-                if may_wait and self._plan is None and Settings.read() == Settings():
-                    for module in hooked_modules():
-                        self._watcher.watch(module)
-                else:
-                    self._replan()
+            with self._containing_errors():
                 self._start_services()
                 for patch_id in self._records:
-                    self._advance(patch_id)
-            except Exception as error:  # our own bug must not stop the host's import
-                self._note_fault(f"internal error: {describe(error)}")
-                logger.debug("traceback", exc_info=True)
+                    if patch_id not in self._importing:  # whoever imports it will apply it
+                        self._advance(patch_id)
             self._enforce()
 
     def audit(self) -> None:
@@ -120,12 +121,32 @@ class Engine:
                 "problems": [*plan.problems, *self._faults],
             }
 
+    @contextmanager
+    def _containing_errors(self) -> Iterator[None]:
+        """Our own bug must not stop the host's import."""
+        try:
+            yield
+        except Exception as error:
+            self._note_fault(f"internal error: {describe(error)}")
+            logger.debug("traceback", exc_info=True)
+
+    def _import_due_patches(self) -> None:
+        """Outside the lock: a patch may import what another thread, waiting on us, is importing."""
+        for patch_id, record in list(self._records.items()):
+            due = record.state is State.PENDING and any(map(self._watcher.loaded, record.modules))
+            if due and patch_id not in self._importing:
+                self._importing.add(patch_id)
+                with suppress(Exception, SystemExit):  # `_advance` meets it again, and reports it
+                    record.patch.load()
+                self._importing.discard(patch_id)
+
     def _ensure_plan(self) -> None:
         if self._plan is None:
             self.sync()
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()
+        self._importing: set[str] = set()
 
     def _replan(self) -> None:
         settings = Settings.read()

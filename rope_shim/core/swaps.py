@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -141,7 +142,7 @@ class _Slot:
         # A plugin may have put a subclass in the class's place, and calls up to it.
         if isinstance(owner, type) and issubclass(owner, self.owner):
             owner = self.owner
-        return _may_call(_function_at(owner, name), self.front)
+        return _may_call(_function_at(owner, name), self.front, owner)
 
     def _without(self, patch_id: str) -> list[tuple[int, str, Function]]:
         return [layer for layer in self.layers if layer[1] != patch_id]
@@ -195,18 +196,26 @@ def _rebind_aliases(old: Function, new: Function) -> None:
                 namespace[name] = new
 
 
-def _may_call(function: Any, front: Function, depth: int = 4) -> bool:
+def _may_call(function: Any, front: Function, owner: Any, depth: int = 3) -> bool:
     """Whether another library's replacement kept hold of ours, as a wrapper would."""
+    function = getattr(function, "__func__", function)
     if function is front:
         return True
-    if depth == 0 or not callable(function):
+    if depth == 0 or not (callable(function) or hasattr(function, "__get__")):
         return False
-    held = [getattr(function, "__wrapped__", None)]
-    if inspect.isfunction(function):
-        try:
-            variables = inspect.getclosurevars(function)
-        except ValueError:  # a closure variable that is not set yet
-            return True
-        held += [*variables.nonlocals.values(), *variables.globals.values()]
-        held += function.__defaults__ or ()
-    return any(_may_call(each, front, depth - 1) for each in held)
+    return any(_may_call(each, front, owner, depth - 1) for each in _held_by(function, owner))
+
+
+def _held_by(function: Any, owner: Any) -> list[Any]:
+    if not inspect.isfunction(function):  # a proxy, a partial or a callable object
+        wrapped = [getattr(function, name, None) for name in ("__wrapped__", "func")]
+        return [*wrapped, *getattr(function, "__dict__", {}).values()]
+    names = function.__code__.co_names
+    held = [getattr(function, "__wrapped__", None), *(function.__defaults__ or ())]
+    held += [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not set yet
+            held.append(cell.cell_contents)
+    # It may have put ours on the class, on some other object, or in a dict.
+    held += [inspect.getattr_static(each, name, None) for each in (*held, owner) for name in names]
+    return held + [value for each in held if type(each) is dict for value in each.values()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rope_shim.core.plan import Decision, Plan
 from rope_shim.core.settings import CONFIG, DISABLE, ENABLE
 from rope_shim.core.state import State
-from rope_shim.probing.finding import ABSENT, CRASHED, HUNG, RIGHT, WRONG, Finding
+from rope_shim.probing.finding import ABSENT, CRASHED, HUNG, RIGHT, Finding
 
 FIXED, NOT_NEEDED, STILL_WRONG, MADE_WORSE = "fixed", "not needed", "still wrong", "made worse"
 OPT_IN = "opt-in"  # it would change the result, and nobody has asked for it
@@ -13,6 +13,9 @@ FAILURES = (STILL_WRONG, MADE_WORSE, CRASHED, HUNG)
 
 
 def judge(decision: Decision, before: Finding, after: Finding) -> str:
+    for finding in (after, before):
+        if finding.outcome in (CRASHED, HUNG):  # it says nothing about the patch either way
+            return finding.outcome
     fine_before = before.outcome in (RIGHT, ABSENT)
     if after.outcome in (RIGHT, ABSENT):
         if fine_before:
@@ -20,8 +23,6 @@ def judge(decision: Decision, before: Finding, after: Finding) -> str:
         return FIXED if after.outcome == RIGHT else STILL_WRONG
     if fine_before:
         return MADE_WORSE
-    if after.outcome != WRONG:
-        return after.outcome
     if before.error is not None and after.error is not None and after.error > 1.05 * before.error:
         return MADE_WORSE
     if decision.state is State.OFF and not decision.patch.default:

@@ -11,7 +11,7 @@ import torch_npu
 
 from rope_shim.bootstrap import activate
 from rope_shim.core.packages import find_package
-from rope_shim.patches import fused, testbed
+from rope_shim.patches import fused, releases, testbed
 from rope_shim.patches.ascend import examples, vendor
 from rope_shim.patches.op_count import count_ops
 from rope_shim.rotary import reference
@@ -169,3 +169,31 @@ def test_compiled_agrees_with_eager(kind, neox):
             torch.testing.assert_close(
                 *(each(positions, query + 0, query + 0) for each in (compiled, rope))
             )
+
+
+@pytest.mark.parametrize("gain", [{"attention_factor": 0.9}, {"mscale": 1, "mscale_all_dim": 1}])
+def test_the_vendors_yarn_class_takes_what_the_yarn_patches_pass_on(gain):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, **gain}
+    with examples.fresh_worker() as ops:
+        name, vendors = "YaRNScalingRotaryEmbedding", ops.AscendYaRNRotaryEmbedding
+        with testbed.replaced(releases.rotary_module(), name, vendors):
+            rope = testbed.make_rope(128, 64, yarn)
+    assert type(rope) is vendors
+    assert float(rope.cos_sin_cache[0, 0]) == pytest.approx(gain.get("attention_factor", 1))
+
+
+@on_310p
+def test_a_graph_with_a_dynamic_batch_gathers_for_positions_that_were_not_prepared():
+    with examples.fresh_worker() as ops:
+        examples.allocate_buffer(ops, 128, torch.float16)
+        rope = examples.plain_class()(128, 128, 64, 1e4, True, torch.float16)
+        torch.compiler.reset()
+        compiled = torch.compile(rope, fullgraph=True, backend="eager")
+        ops.update_cos_sin(torch.arange(5))
+        positions, query = torch.arange(5) + 9, testbed.noise(5, 128).half()
+        inputs = positions, query.clone(), query.clone()
+        for each in inputs:
+            torch._dynamo.mark_dynamic(each, 0)
+        got, _ = compiled(*inputs)
+    want = reference.rotate(query, positions, reference.frequencies(128, 1e4), 128)
+    assert reference.relative_error(got, want) < 2e-3

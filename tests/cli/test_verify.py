@@ -99,3 +99,11 @@ def test_a_real_vllm_whose_version_is_unknown(tmp_path):
     assert process.returncode == 1
     assert "the version of vllm is unknown" in process.stdout
     assert "To turn it on: ROPE_SHIM_ENABLE=mrope.yarn-ramp" in process.stdout
+
+
+@pytest.mark.parametrize("result", [1, 2], ids=["unpatched", "patched"])
+def test_a_probe_that_breaks_on_one_side_proves_nothing(site, result):
+    body = f"assert scale(1) != {result}; return Finding.measured(0)"
+    site.add_patch("site.fix", wrapping("scale", "2 * y") + probe(body))
+    code, results = verify(site, "site.fix")
+    assert (code, results["site.fix"]["verdict"]) == (1, "crashed")

@@ -154,3 +154,20 @@ def test_undoing_an_addition_spares_a_later_replacement(layers):
 def test_adding_never_replaces(layers, path, cause):
     with pytest.raises(ShimError, match=cause):
         Target(layers, Swaps(), "a", rank=0).add(path, layers.scale)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class Keep: old = Layer.forward\nLayer.forward = lambda self, x: Keep.old(self, x)",
+        "Layer.old = Layer.forward\nLayer.forward = lambda self, x: self.old(x)",
+        "kept = {'f': Layer.forward}\nLayer.forward = lambda self, x: kept['f'](self, x)",
+        "import functools\nLayer.forward = functools.partialmethod(Layer.forward)",
+    ],
+)
+def test_another_librarys_wrapper_keeps_a_patch_wherever_it_holds_the_original(layers, source):
+    swaps = Swaps()
+    append(swaps, layers, "Layer.forward", "a")
+    exec(source, {"Layer": layers.Layer})
+    assert layers.Layer().forward("") == "a"
+    assert swaps.lost("a") == []

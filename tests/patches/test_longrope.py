@@ -64,3 +64,8 @@ def test_mixing_is_warned_of_once_and_only_where_it_can_happen(capsys):
         with examples.serving(length):
             examples.build(SPEC)
         assert capsys.readouterr().err.count("rope.longrope-fixed-table") == warnings
+
+
+def test_a_server_that_cannot_reach_the_long_table_runs_vllms_code():
+    with examples.serving(EDGE):
+        assert not hasattr(examples.build(SPEC), "_request_starts")

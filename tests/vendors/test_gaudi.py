@@ -175,16 +175,21 @@ def test_interleaved_mrope_stays_on_the_fused_kernel(shape):
     assert reference.relative_error(got, want) < 1e-5
 
 
-def test_longrope_keeps_the_short_table_for_a_short_padded_batch(config):
+@pytest.mark.parametrize(("served", "neighbour"), [(32, 3), (128, 90)])
+def test_longrope_keeps_the_short_table_for_a_short_padded_request(config, served, neighbour):
     factors = {"short_factor": [2.0] * (HEAD // 2), "long_factor": [9.0] * (HEAD // 2)}
     parameters = {"rope_type": "longrope", "original_max_position_embeddings": 32, **factors}
-    with testbed.replaced(config, "model_config", SimpleNamespace(max_model_len=32)):
+    with testbed.replaced(config, "model_config", SimpleNamespace(max_model_len=served)):
         rope = trial.make_rope(parameters)
-    positions, query = torch.tensor([[3, 4, 5], [9, -1, -1]]), testbed.noise(2, 3, HEAD)
-    gain = math.sqrt(1 + math.log(4) / math.log(32))
+    if getattr(rope, "use_long_rope", False):
+        pytest.skip("this release gives every request the long table")
+    pad = 0 if hasattr(rope, "forward_hpu") else -1
+    positions = torch.tensor([[neighbour, neighbour + 1, neighbour + 2], [9, pad, pad]])
+    query, gain = testbed.noise(2, 3, HEAD), math.sqrt(1 + math.log(4) / math.log(32))
     want = reference.rotate(query, positions, trial.FREQS / 2, HEAD, gain=gain)
+    prepare(rope, positions)
     got, _ = rope(positions, query, query)
-    assert reference.relative_error(got[positions >= 0], want[positions >= 0]) < 1e-5
+    assert reference.relative_error(got[1, 0], want[1, 0]) < 1e-5
 
 
 @pytest.mark.parametrize("opt_in", [False, True])

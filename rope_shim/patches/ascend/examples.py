@@ -54,6 +54,7 @@ def _shared_faults(run: Callable[..., float]) -> Cases:
 
 def worst(cases: Cases) -> Finding:
     """The largest error, or a failure if any case crashes, with the names of the faulty ones."""
+    importlib.import_module(vendor.OPS)  # a failure here is not one of the faults
     errors, crashes = {}, {}
     for name, run in cases.items():
         try:

@@ -52,9 +52,9 @@ def _is_faulty(
     key: torch.Tensor | None = None,
     offsets: torch.Tensor | None = None,
 ) -> bool:
-    if not getattr(rope, "_fills_slices", False) or not PREPARED.matches(positions):
-        return True
     if rope._speculating or key is None or offsets is not None:
+        return True
+    if not getattr(rope, "_fills_slices", False) or not PREPARED.matches(positions):
         return True
     if query.dtype != rope.cos_sin_cache.dtype:
         return True

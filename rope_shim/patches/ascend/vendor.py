@@ -44,11 +44,11 @@ class Prepared:
         self.positions: torch.Tensor | None = None
 
     def matches(self, positions: torch.Tensor) -> bool:
-        if self.positions is None or self.positions.shape != positions.shape:
-            return False
-        if torch.compiler.is_compiling():
-            return True
-        return bool(self.positions.data_ptr() == positions.data_ptr())
+        ours = self.positions
+        # A trace has no addresses, and comparing shapes there would pin the number of tokens.
+        if ours is None or ours is positions or torch.compiler.is_compiling():
+            return ours is positions
+        return bool(ours.shape == positions.shape and ours.data_ptr() == positions.data_ptr())
 
 
 def divert_plain(target: Target, class_name: str, is_faulty: Function) -> None:

@@ -15,9 +15,10 @@ import torch
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches import testbed
 from rope_shim.patches.gaudi import trial, vendor
+from rope_shim.patches.rope import longrope
 from rope_shim.probing import Finding, defect_if_raises
 
-_CLASS = "Phi3LongRoPEScaledRotaryEmbedding"
+_CLASS = longrope.CLASS
 
 
 def apply(target: Target) -> None:
@@ -26,8 +27,16 @@ def apply(target: Target) -> None:
         return
     target.wrap(f"{_CLASS}.forward_native")(_flattened)
 
+    @target.wrap(f"{_CLASS}.__init__")
+    def note_length(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
+        original(rope, *args, **kwargs)
+        served = longrope.served_length() or rope.max_position_embeddings
+        rope._stays_short = served <= rope.original_max_position_embeddings
+
     @target.wrap(f"{_CLASS}.forward_hpu")
     def natively(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
+        if getattr(rope, "_stays_short", False):
+            return original(rope, *args, **kwargs)
         return rope.forward_native(*args, **kwargs)
 
 
@@ -42,13 +51,19 @@ def _flattened(
     if positions.ndim == 1 or key is None:
         return original(rope, positions, query, key, offsets)
     tokens = positions.numel()
-    new_query, new_key = original(
-        rope,
+    call = (
         positions.flatten().clamp(min=0),  # the plugin pads with -1
         query.reshape(tokens, -1),
         key.reshape(tokens, -1),
         None if offsets is None else vendor.offsets_like(positions, offsets).flatten(),
     )
+    if hasattr(rope, "use_long_rope"):  # from 0.11.1, one table for the whole server
+        new_query, new_key = original(rope, *call)
+    else:
+        # A row is a request. Left to itself, that path would switch them all for one long one.
+        is_long = (positions >= rope.original_max_position_embeddings).any(-1, keepdim=True)
+        use_long = is_long.expand_as(positions).flatten()
+        new_query, new_key = longrope.with_table(original, rope, use_long, *call)
     return new_query.reshape(query.shape), new_key.reshape(key.shape)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,14 +55,26 @@ def inspect_checkpoint(vllm_config: Any) -> RotCheckpoint:
     """Never raises for what a checkpoint holds or lacks."""
     model = vllm_config.speculative_config.draft_model_config
     name = str(model.model)
-    description = getattr(vllm_config.quant_config, "quant_description", None)
+    if description := getattr(vllm_config.quant_config, "quant_description", None):
+        return _judge(name, description)
+    return (_inspect if os.path.isdir(name) else _inspect_on_hub)(name, model.revision)
+
+
+def _inspect(name: str, revision: str | None) -> RotCheckpoint:
     try:
-        description = description or _read_description(name, model.revision)
+        return _judge(name, _read_description(name, revision))
     except Exception as error:
         if os.path.isdir(name) or isinstance(error, (json.JSONDecodeError, UnicodeError)):
             return RotCheckpoint(name, fault=f"cannot be read: {describe(error)}")
         # An ordinary checkpoint must load without the hub's answer.
         return RotCheckpoint(name, unreachable=f"could not be fetched: {describe(error)}")
+
+
+# Every MTP layer asks, and a hub that cannot be reached makes each one wait.
+_inspect_on_hub = lru_cache(maxsize=1)(_inspect)
+
+
+def _judge(name: str, description: Any) -> RotCheckpoint:
     if not isinstance(description, dict):
         return RotCheckpoint(name, fault="does not hold a JSON object")
     flag = description.get(FLAG, False)

@@ -16,8 +16,10 @@ from typing import Any
 
 import torch
 
+from rope_shim.core.errors import StandDown
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
+from rope_shim.host.device import current_device
 from rope_shim.patches import releases, testbed
 from rope_shim.patches.rope import examples, longrope
 from rope_shim.probing import Finding, NotApplicable
@@ -31,6 +33,8 @@ def apply(target: Target) -> None:
     if target.module.__name__ == "vllm.forward_context":
         target.wrap("set_forward_context")(_mark_requests)
         return
+    if current_device() == "tpu":
+        raise StandDown("its writes outside the compiled graphs would make XLA compile again")
     longrope.require_stock_forward(target)
     target.wrap(f"{longrope.CLASS}.__init__")(_add_buffer)
     target.wrap(f"{longrope.CLASS}.forward")(_table_per_request)
@@ -39,12 +43,16 @@ def apply(target: Target) -> None:
 def _add_buffer(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
     original(rope, *args, **kwargs)
     trained, longest = rope.original_max_position_embeddings, rope.max_position_embeddings
-    if longest <= trained or getattr(rope, "_use_long_table", None) is not None:
+    served = longrope.served_length()
+    if (
+        min(longest, served or longest) <= trained
+        or getattr(rope, "_use_long_table", None) is not None
+    ):
         return  # only one table is ever used
     starts = rope.long_short_cos_sin_cache.new_zeros(longest + 1, dtype=torch.bool)
     rope.register_buffer("_request_starts", starts, persistent=False)
     _ropes.add(rope)
-    if (longrope.served_length() or 0) > trained:
+    if served:
         _warn_of_mixed_tables(trained)
 
 

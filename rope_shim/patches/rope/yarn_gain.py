@@ -18,7 +18,6 @@ def apply(target: Target) -> None:
     constructor = target.module.YaRNScalingRotaryEmbedding.__init__
     if releases.accepts(constructor, "attention_factor"):
         raise StandDown("this build's YaRN already takes `attention_factor`")
-    has_switch = releases.accepts(constructor, "apply_yarn_scaling")
 
     def amend(call: Call) -> None:
         spec = call.spec
@@ -32,7 +31,8 @@ def apply(target: Target) -> None:
             wanted = scaling.gain(spec) * spec.get("attn_factor", 1)
         else:
             return
-        switch = {"apply_yarn_scaling": True} if has_switch else {}
+        # Only where the config has the key: vllm-ascend's subclass may not take it.
+        switch = {} if spec.get("apply_yarn_scaling", True) else {"apply_yarn_scaling": True}
         call.amend({"attn_factor": wanted / reference.yarn_gain(spec.factor), **switch})
 
     on_get_rope(target, amend)

@@ -21,7 +21,9 @@ def chip():
 npu = sys.modules["torch_npu.npu"] = types.ModuleType("torch_npu.npu")
 npu.get_soc_version = lambda: SOC_VERSIONS[chip()]
 npu.streams = sys.modules["torch_npu.npu.streams"] = types.ModuleType("torch_npu.npu.streams")
-npu.streams.Event = type("Event", (), {})  # vllm-ascend 0.13 imports the name
+npu.Stream = npu.streams.Event = object  # vllm-ascend 0.13 names these as it loads
+npu.is_available = lambda: False
+torch.npu = npu
 
 
 def _require(condition, reason, code=161002):

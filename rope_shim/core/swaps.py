@@ -101,13 +101,15 @@ class _Slot:
         if not callable(call) or isinstance(call, type):
             raise ShimError(f"{module_name}.{path} is not a function or a method")
 
+        outermost: Function = _pass_on
+
         @functools.wraps(call)
         def front(*args: Any, **kwargs: Any) -> Any:
-            return call(*args, **kwargs)
+            return outermost(call, *args, **kwargs)
 
-        def redirect(function: Function) -> None:
-            nonlocal call
-            call = function
+        def redirect(wrapper: Function, inner: Function) -> None:
+            nonlocal outermost, call
+            outermost, call = wrapper, inner
 
         if isinstance(owner, type):  # pickle finds a method by these
             front.__module__, front.__name__ = owner.__module__, name
@@ -149,10 +151,11 @@ class _Slot:
 
     def _set_layers(self, layers: list[tuple[int, str, Function]]) -> None:
         self.layers = sorted(layers, key=lambda layer: layer[0])
+        *inner, outermost = [wrapper for _, _, wrapper in self.layers] or [_pass_on]
         chain = self._original
-        for _, _, wrapper in self.layers:
+        for wrapper in inner:
             chain = _link(wrapper, chain, self._original)
-        self._redirect(chain)
+        self._redirect(outermost, chain)
 
 
 class _Entries:
@@ -160,6 +163,10 @@ class _Entries:
 
     def __init__(self, entries: dict[str, Any]) -> None:
         self.__dict__ = entries
+
+
+def _pass_on(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return original(*args, **kwargs)
 
 
 def _link(wrapper: Function, inner: Function, original: Function) -> Function:

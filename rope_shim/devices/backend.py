@@ -88,10 +88,11 @@ class Backend(ABC):
         neox: bool,
     ) -> bool:
         """Whether `launch` may be given exactly these tensors."""
-        flat = query.ndim == key.ndim == 2 and query.shape[0] == key.shape[0] == table.shape[0] > 0
+        tokens, width = table.shape
+        flat = query.ndim == key.ndim == 2 and query.shape[0] == key.shape[0] == tokens > 0
         if not flat or not table.dtype == query.dtype == key.dtype:
             return False
-        layout = (query.dtype, head_size, table.shape[1], neox)
+        layout = (query.dtype, head_size, width, neox)
         return self.check(query.device, layout) and self.fits(query, key, layout)
 
     def _agrees(self, device: torch.device, layout: Layout) -> bool:

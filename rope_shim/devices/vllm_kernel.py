@@ -10,7 +10,7 @@ import torch
 from rope_shim.devices.backend import Backend, Layout, Pair, QueryAndKey
 
 # The CPU kernel stores 8 values at a time, and kills the process if they are not aligned.
-_VECTOR = 8
+_VECTOR, _BYTES = 8, 16
 
 
 class VllmKernel(Backend):
@@ -23,7 +23,8 @@ class VllmKernel(Backend):
     def covers(self, device: torch.device, layout: Layout) -> bool:
         if not hasattr(torch.ops._C, "rotary_embedding"):
             return False
-        self._kernel = torch.ops._C.rotary_embedding.default
+        op = torch.ops._C.rotary_embedding.default
+        self._kernel = getattr(op, "_op", op)  # one Python frame fewer
         # A CUDA build has the op, and no CPU kernel behind it.
         built = torch._C._dispatch_has_kernel_for_dispatch_key(
             "_C::rotary_embedding", device.type.upper()
@@ -63,7 +64,8 @@ class VllmKernel(Backend):
         kernel, rows = self._kernel, torch.arange(table.shape[0], device=table.device)
 
         def turn(query: torch.Tensor, key: torch.Tensor) -> QueryAndKey:
-            if on_kernel and _are_apart_and_aligned(query, key):
+            at_query, at_key = query.data_ptr(), key.data_ptr()  # all that may differ
+            if on_kernel and at_query != at_key and not (at_query | at_key) % _BYTES:
                 kernel(rows, query, key, head_size, table, neox)
                 return query, key
             return self.rotate(table, query, key, head_size, neox)
@@ -73,7 +75,7 @@ class VllmKernel(Backend):
 
 def _are_apart_and_aligned(query: torch.Tensor, key: torch.Tensor) -> bool:
     at_query, at_key = query.data_ptr(), key.data_ptr()
-    return bool(at_query != at_key and (at_query | at_key) % (2 * _VECTOR) == 0)
+    return bool(at_query != at_key and (at_query | at_key) % _BYTES == 0)
 
 
 def _owns_rows(vectors: torch.Tensor) -> bool:

@@ -89,10 +89,10 @@ def test_one_gather_for_a_pass_and_none_kept_after_it():
                     rope(positions, torch.ones(2, 64), torch.ones(2, 64))
                 tables = vllm.forward_context.get_forward_context()._rope_shim_tables
                 table = weakref.ref(inspect.getclosurevars(tables[rope][-1]).nonlocals["table"])
-                assert table().untyped_storage().nbytes() == 3 * 2 * 64 * 4
+                assert table().untyped_storage().nbytes() == 2 * 64 * 4
                 del tables
     gc.collect()
-    assert (ops["embedding"], table()) == (2, None)
+    assert (ops["gather"], ops["embedding"], table()) == (2, 0, None)
 
 
 def test_outside_a_pass_every_call_gathers():
@@ -132,7 +132,7 @@ def test_subclasses_and_a_disabled_custom_op_keep_vllms_code():
         with count_ops() as ops:
             rope(torch.arange(6).view(3, 2), torch.ones(2, 64), torch.ones(2, 64))
         assert ops["index"] == 1
-        assert ops["embedding"] == 0
+        assert ops["embedding"] == ops["gather"] == 0
 
 
 @pytest.mark.parametrize(

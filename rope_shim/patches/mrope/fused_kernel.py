@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import Any
 
-from torch.compiler import is_compiling
-
 from rope_shim.core.swaps import Function, Target
-from rope_shim.devices.vllm_kernel import VllmKernel
 from rope_shim.patches import fused, testbed
 from rope_shim.patches.mrope import pass_table
 from rope_shim.patches.op_count import count_ops
 from rope_shim.probing import Finding
 from rope_shim.rotary import reference
 from rope_shim.rotary.sections import frequency_axes
-
-BACKEND = VllmKernel()
 
 
 def install(target: Target) -> None:
@@ -30,19 +24,10 @@ def install(target: Target) -> None:
         rope._fused = type(rope) is mrope_class and fused.wants_kernel(rope)
         if rope._fused:
             importlib.import_module("vllm._custom_ops")  # loads the kernels
-            fused.prepare(BACKEND, rope)
+            importlib.import_module("vllm.forward_context")
+            fused.prepare(pass_table.BACKEND, rope)
 
-    @target.wrap("MRotaryEmbedding.forward")
-    def forward(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
-        # Inductor fuses the stock code with its neighbours, which an opaque kernel prevents.
-        if is_compiling() or not getattr(rope, "_fused", False):
-            return original(rope, *args, **kwargs)
-        context = getattr(sys.modules.get("vllm.forward_context"), "_forward_context", None)
-        if context is not None and len(args) == 3 and not kwargs:
-            positions, query, key = args
-            if key is not None and positions.is_cpu:
-                return pass_table.forward(BACKEND, context, rope, positions, query, key)
-        return fused.forward(BACKEND, rope, *args, **kwargs)
+    target.wrap("MRotaryEmbedding.forward")(pass_table.forward)
 
 
 def measure() -> Finding:

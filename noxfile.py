@@ -116,6 +116,6 @@ def bench_startup(session):
 @nox.session
 def bench_mrope(session):
     environment = environments.engine().install_shim(environments.shim_wheel())
-    for script in ("mrope_layers.py", "mrope_engine.py"):
+    for script in ("mrope_engine.py", "mrope_layers.py"):
         path = environments.ROOT / "benchmarks" / script
         run_in(session, environment, path, ROPE_SHIM_LOG="warning", VLLM_LOGGING_LEVEL="ERROR")

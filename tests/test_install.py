@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from fnmatch import fnmatch
 from importlib import metadata
 
 import pytest
@@ -64,7 +65,10 @@ def test_installs_patches_and_leaves_nothing(installer, form, checkout, tmp_path
         subprocess.run([*pip, "uninstall", "--yes", "rope-shim"], check=True)
     else:
         environments.uv("pip", "uninstall", "--python", venv.python, "rope-shim")
-    assert list(venv.path.rglob("*rope[-_]shim*")) == []
+    left = [path.name for path in venv.path.rglob("*rope[-_]shim*")]
+    # uv forgets the bytecode of setuptools' editable finder. Without its source it never runs.
+    forgotten = "__editable___rope_shim_*_finder.*.pyc" if installer == "uv" else ""
+    assert [name for name in left if not fnmatch(name, forgotten)] == []
     assert venv.run("-c", "pass").stderr == ""
 
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+import sys
 
 import torch
 
@@ -28,13 +28,11 @@ class AscendKernel(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self._torch_npu: Any = None
         self._interleaves = False
 
     def covers(self, device: torch.device, layout: Layout) -> bool:
         dtype, _, width, _ = layout
-        self._torch_npu = importlib.import_module("torch_npu")
-        soc = self._torch_npu.npu.get_soc_version()
+        soc = importlib.import_module("torch_npu").npu.get_soc_version()
         chip = next((name for socs, name in _CHIPS.items() if soc in socs), None)
         if chip is None or not hasattr(torch.ops.npu, "npu_apply_rotary_pos_emb"):
             return False
@@ -65,17 +63,38 @@ class AscendKernel(Backend):
         cos, sin = doubled.reshape(2, 1, -1, 1, width).unbind()
 
         heads = [torch.unflatten(each, 1, (-1, head_size)).unsqueeze(0) for each in (query, key)]
-        copies = [_copy(each[..., :width], (-1, 2) if regroup else None) for each in heads]
-        mode = {"rotary_mode": "interleave"} if interleave else {}
-        turned = self._torch_npu.npu_apply_rotary_pos_emb(*copies, cos, sin, **mode)
+        parts = [each[..., :width] for each in heads]
         if regroup:
-            turned = [_copy(each, (2, -1)) for each in turned]
+            parts = [_transposed(each, (-1, 2)) for each in parts]
+        op = _opaque_op if torch.compiler.is_compiling() else _on_copies
+        turned = list(op(parts[0], parts[1], cos, sin, interleave))
+        if regroup:
+            turned = [_transposed(each, (2, -1)) for each in turned]
         if width < head_size:
             turned = [torch.cat((a, b[..., width:]), dim=-1) for a, b in zip(turned, heads)]
         return turned[0].reshape(query.shape), turned[1].reshape(key.shape)
 
 
-def _copy(vectors: torch.Tensor, grid: tuple[int, int] | None) -> torch.Tensor:
-    """A contiguous copy. With `grid`, the last dimension is read as that shape, and transposed."""
-    source = vectors if grid is None else torch.unflatten(vectors, -1, grid).transpose(-1, -2)
-    return source.clone(memory_format=torch.contiguous_format).view(vectors.shape)
+def _transposed(vectors: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    """Reads the last dimension as a grid of this shape, and writes it out column by column."""
+    return torch.unflatten(vectors, -1, grid).transpose(-1, -2).reshape(vectors.shape)
+
+
+def _on_copies(
+    query: torch.Tensor, key: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, interleave: bool
+) -> Pair:
+    copies = [each.clone(memory_format=torch.contiguous_format) for each in (query, key)]
+    mode = {"rotary_mode": "interleave"} if interleave else {}
+    query, key = sys.modules["torch_npu"].npu_apply_rotary_pos_emb(*copies, cos, sin, **mode)
+    return query, key
+
+
+# The vendor's op returns its inputs, and its schema does not say so. A compiler that saw it
+# could reuse their memory while the results are still in it.
+_opaque_op = torch.library.custom_op(
+    "rope_shim::apply_rotary_pos_emb",
+    _on_copies,
+    mutates_args=(),
+    schema="(Tensor q, Tensor k, Tensor cos, Tensor sin, bool interleave) -> (Tensor, Tensor)",
+)
+_opaque_op.register_fake(lambda q, k, *_: (q.new_empty(q.shape), k.new_empty(k.shape)))

@@ -12,7 +12,7 @@ from typing import Any
 from rope_shim.core import schema
 from rope_shim.core.errors import did_you_mean
 from rope_shim.core.patch import Patch
-from rope_shim.core.shipped import manifest_file
+from rope_shim.core.shipped import manifest_path
 from rope_shim.core.tomlfile import TomlFile
 
 FORMAT = 1
@@ -21,7 +21,7 @@ FORMAT = 1
 @lru_cache(maxsize=1)
 def builtin() -> dict[str, Patch]:
     """The shipped patches by id, in the order in which they compose."""
-    return _overlay({}, manifest_file(), shipped=True)
+    return _overlay({}, TomlFile.read(manifest_path()), shipped=True)
 
 
 def load(site_config: str) -> dict[str, Patch]:

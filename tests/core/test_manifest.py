@@ -104,3 +104,8 @@ def test_a_shipped_patch_is_fully_described(patch):
     assert "def probe(" in source.read_text()
     assert patch.id.split(".")[0] in ("rope", "mrope", "mtp", "ascend", "gaudi", "rbln")
     assert all((patch.details, patch.replaces, patch.upstream, patch.evidence != "none"))
+
+
+def test_the_skim_finds_every_hooked_module():
+    parsed = {hook.module for patch in manifest.builtin().values() for hook in patch.hooks}
+    assert shipped.hooked_modules() == parsed

@@ -74,7 +74,7 @@ def allocated_megabytes(run):
 
 def compare(tokens, repeats, target, compiled=False):
     best = {}
-    for on in (False, True) * 2:  # alternating, so that a slow spell falls on both
+    for on in (False, True) * 5:  # alternating, so that a slow spell falls on both
         switch(on)
         one_pass, floor = make_pass(tokens, compiled)
         best[on] = min(best.get(on, float("inf")), microseconds_a_layer(one_pass, repeats))

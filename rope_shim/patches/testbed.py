@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
+from rope_shim.core.packages import locate
 from rope_shim.patches import releases
+from rope_shim.probing import NotApplicable
+
+_MODELS = "vllm.model_executor.models"
 
 
 @contextmanager
@@ -71,6 +76,25 @@ def make_rope(
     """A new rope from `get_rope`, which neither comes from its cache nor stays in it."""
     with releases.private_cache():
         return releases.get_rope(head_size, max_position, parameters, neox=neox, dtype=dtype)
+
+
+def has_model(name: str) -> bool:
+    return locate(f"{_MODELS}.{name}") is not None
+
+
+def model_module(name: str) -> ModuleType:
+    if not has_model(name):
+        raise NotApplicable(f"this release has no {name} model")
+    return importlib.import_module(f"{_MODELS}.{name}")
+
+
+def hollow(model_class: Any, **attributes: Any) -> Any:
+    """A model whose methods are real, made without its constructor."""
+    model = object.__new__(model_class)
+    torch.nn.Module.__init__(model)
+    for name, value in attributes.items():
+        setattr(model, name, value)
+    return model
 
 
 def noise(*shape: int, seed: int = 0) -> torch.Tensor:

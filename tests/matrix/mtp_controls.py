@@ -4,7 +4,6 @@ import tempfile
 
 import torch
 
-from rope_shim.core.packages import locate
 from rope_shim.patches import testbed
 from rope_shim.patches.mtp import example
 
@@ -16,9 +15,9 @@ def tensors():
     """The parameters, and the first step's logits: later steps change where a patch says so."""
     found = {}
     for name, family in FAMILIES.items():
-        if locate(f"vllm.model_executor.models.{name}") is None:
+        if not testbed.has_model(name):
             continue
-        predictor_class = getattr(example.model_module(name), f"{family}MultiTokenPredictor")
+        predictor_class = getattr(testbed.model_module(name), f"{family}MultiTokenPredictor")
         with tempfile.TemporaryDirectory() as folder:
             predictor = example.build(predictor_class, example.settings(checkpoint=folder))
         found[f"{name}, parameters"] = torch.cat([w.flatten() for w in predictor.parameters()])

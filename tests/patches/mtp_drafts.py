@@ -15,7 +15,7 @@ FLAGGED = {"is_rot_used": True}
 
 def model_module(name):
     try:
-        return example.model_module(name)
+        return testbed.model_module(name)
     except NotApplicable as reason:
         pytest.skip(str(reason))
 

@@ -1,6 +1,7 @@
 import pytest
 
 from rope_shim.core.packages import locate
+from rope_shim.patches import testbed
 from rope_shim.patches.mtp import example
 from rope_shim.patches.mtp.recognition import unrecognised_weights
 from tests.patches.conftest import requires
@@ -53,7 +54,7 @@ def test_mimos_weights_load_into_its_real_layers(target_layers):
     predictor = example.build(
         module.MiMoMultiTokenPredictor, settings, Qwen2DecoderLayer=example.Block
     )
-    draft = example.hollow(module.MiMoMTP, config=config, model=predictor)
+    draft = testbed.hollow(module.MiMoMTP, config=config, model=predictor)
     gain = example.Norm().weight + 1
     draft.load_weights([("model.mtp_layers.0.token_layernorm.weight", gain)])
     assert predictor.mtp_layers[str(target_layers)].token_layernorm.weight.equal(gain)

@@ -19,7 +19,6 @@ from rope_shim.core.errors import describe
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches import releases, testbed
-from rope_shim.patches.rope import examples
 from rope_shim.probing import Finding, defect_if_raises
 
 TEXT = -1  # no token has this id, and only the builder sees it
@@ -132,8 +131,8 @@ def example_positions(tokens: list[int], images: Any = (), videos: Any = ()) -> 
     if name := _shared_builder(releases.rotary_module()):
         build = getattr(releases.rotary_module().MRotaryEmbedding, name)
     else:
-        model = examples.model("paddleocr_vl").PaddleOCRVLForConditionalGeneration
-        build = getattr(examples.hollow(model, config=config), _MODEL_BUILDER)
+        model = testbed.model_module("paddleocr_vl").PaddleOCRVLForConditionalGeneration
+        build = getattr(testbed.hollow(model, config=config), _MODEL_BUILDER)
     features = [
         SimpleNamespace(data={f"{kind}_grid_thw": SimpleNamespace(data=torch.tensor(grid))})
         for kind, grids in (("image", images), ("video", videos))

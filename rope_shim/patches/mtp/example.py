@@ -5,19 +5,17 @@ The real decoder block, head and embedding need a KV cache and a process group.
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import nn
 
-from rope_shim.core.packages import locate
 from rope_shim.patches import releases, testbed
-from rope_shim.probing import Finding, NotApplicable
+from rope_shim.probing import Finding
 from rope_shim.rotary import reference
 
 WIDTH, TOKENS, FIRST_LAYER = 16, 4, 3
@@ -78,13 +76,6 @@ _PARTS: dict[str, Any] = {
 }
 
 
-def model_module(name: str) -> ModuleType:
-    path = f"vllm.model_executor.models.{name}"
-    if locate(path) is None:
-        raise NotApplicable(f"this release has no {name}")
-    return importlib.import_module(path)
-
-
 @contextmanager
 def tiny_parts(**more: Any) -> Iterator[None]:
     """Covers every loaded MTP module, as families inherit from one another."""
@@ -140,18 +131,9 @@ def build(predictor_class: Any, vllm_config: Any = None, **parts: Any) -> Any:
     return predictor
 
 
-def hollow(model_class: Any, **attributes: Any) -> Any:
-    """A model whose methods are real, made without its constructor."""
-    model = object.__new__(model_class)
-    nn.Module.__init__(model)
-    for name, value in attributes.items():
-        setattr(model, name, value)
-    return model
-
-
 def hollow_deepseek(model_class: Any, vllm_config: Any, **attributes: Any) -> Any:
     """A target or a draft with all that `load_weights` reads, in any release."""
-    return hollow(
+    return testbed.hollow(
         model_class,
         config=vllm_config.model_config.hf_config,
         quant_config=None,

@@ -39,7 +39,7 @@ class _SummingBlock(example.Block):
 
 @testbed.vllm_context()
 def probe() -> Finding:
-    predictor_class = example.model_module("exaone4_5_mtp").Exaone4_5MultiTokenPredictor
+    predictor_class = testbed.model_module("exaone4_5_mtp").Exaone4_5MultiTokenPredictor
     predictor = example.build(predictor_class, Exaone4DecoderLayer=_SummingBlock)
     positions, embeddings, previous = example.inputs()
     with example.tiny_parts():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.mtp import example
+from rope_shim.patches import testbed
 from rope_shim.probing import Finding
 
 _NESTED = "model.language_model.layers."
@@ -21,7 +21,7 @@ def apply(target: Target) -> None:
 
 
 def probe() -> Finding:
-    find = example.model_module("glm_ocr_mtp").get_spec_layer_idx_from_weight_name
+    find = testbed.model_module("glm_ocr_mtp").get_spec_layer_idx_from_weight_name
     sizes = SimpleNamespace(num_hidden_layers=16, num_nextn_predict_layers=1)
     found = [find(sizes, f"{_NESTED}{layer}.enorm.weight") for layer in (15, 16, 17)]
     return Finding.check(found == [None, 16, None], f"layers 15, 16 and 17 go to {found}")

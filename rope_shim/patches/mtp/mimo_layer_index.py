@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.mtp import example
+from rope_shim.patches import testbed
 from rope_shim.probing import Finding, NotApplicable
 
 _INDEX = re.compile(r"(?<=^model\.mtp_layers\.)\d+(?=\.)")
@@ -27,10 +27,10 @@ def apply(target: Target) -> None:
 
 
 def probe() -> Finding:
-    draft_class = example.model_module("mimo_mtp").MiMoMTP
+    draft_class = testbed.model_module("mimo_mtp").MiMoMTP
     if not hasattr(draft_class, "map_model_name_to_mtp_param_name"):
         raise NotApplicable("this release maps MiMo's names with a table")
-    draft = example.hollow(draft_class, config=SimpleNamespace(num_hidden_layers=36))
+    draft = testbed.hollow(draft_class, config=SimpleNamespace(num_hidden_layers=36))
     found = draft.map_model_name_to_mtp_param_name("model.mtp_layers.0.mlp.down_proj.weight")
     right = found == "model.mtp_layers.36.mtp_block.mlp.down_proj.weight"
     return Finding.check(right, f"the first MTP layer of 36-layer MiMo goes to {found}")

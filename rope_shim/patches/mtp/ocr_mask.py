@@ -24,7 +24,7 @@ def _with_axes(positions: torch.Tensor) -> torch.Tensor:
 
 @testbed.vllm_context()
 def probe() -> Finding:
-    predictor = example.build(example.model_module("glm_ocr_mtp").GlmOcrMultiTokenPredictor)
+    predictor = example.build(testbed.model_module("glm_ocr_mtp").GlmOcrMultiTokenPredictor)
     positions, embeddings, previous = example.inputs(start=0)
     want = example.expected(predictor, positions, embeddings * (positions != 0)[:, None], previous)
     shapes = (positions, positions.expand(3, -1))

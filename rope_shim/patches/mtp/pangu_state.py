@@ -33,7 +33,7 @@ def apply(target: Target) -> None:
 @testbed.vllm_context()
 def probe() -> Finding:
     plugins.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
-    predictor = example.build(example.model_module("openpangu_mtp").OpenPanguMultiTokenPredictor)
+    predictor = example.build(testbed.model_module("openpangu_mtp").OpenPanguMultiTokenPredictor)
     positions, embeddings, previous = example.inputs()
     with defect_if_raises(AttributeError):
         output = predictor(None, positions, previous, embeddings.clone())

@@ -32,7 +32,7 @@ def _never_zero(positions: torch.Tensor) -> torch.Tensor:
 @testbed.vllm_context()
 def probe() -> Finding:
     plugins.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
-    predictor = example.build(example.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
+    predictor = example.build(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
     given = example.inputs(start=0)
     logits, _ = example.draft_step(predictor, *given)
     return example.measure((logits, example.expected(predictor, *given)))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from rope_shim.core.packages import locate
+from rope_shim.patches import testbed
 from rope_shim.patches.mtp import plugins
 from rope_shim.patches.mtp.rot_checkpoint import WEIGHT as ROT_WEIGHT
 
@@ -38,11 +37,10 @@ def unrecognised_weights(config: dict[str, Any], weight_names: Sequence[str]) ->
     names = [name for name in weight_names if _layer_of(name) in range(first, first + count)]
     if count and ROT_WEIGHT in weight_names and not plugins.installed(*plugins.ASCEND_WITH_ROT):
         names.append(ROT_WEIGHT)
-    path = f"vllm.model_executor.models.{family[0]}"
-    if not names or locate(path) is None:
+    if not names or not testbed.has_model(family[0]):
         return names
 
-    module = importlib.import_module(path)
+    module = testbed.model_module(family[0])
     draft = object.__new__(getattr(module, family[1]))  # rewriting a name needs no layers
     sizes = SimpleNamespace(num_hidden_layers=first, num_nextn_predict_layers=count)
 

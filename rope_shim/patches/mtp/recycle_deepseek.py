@@ -5,7 +5,7 @@ from __future__ import annotations
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
 from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example, normed_state, plugins
+from rope_shim.patches.mtp import normed_state, plugins
 from rope_shim.probing import Finding
 
 _ASCEND_WITH_OWN_LAYER = ("vllm_ascend", "==0.11.*")
@@ -26,4 +26,4 @@ def apply(target: Target) -> None:
 @testbed.vllm_context()
 def probe() -> Finding:
     plugins.leave_to(plugins.RBLN, _ASCEND_WITH_OWN_LAYER, _ASCEND_WITH_FIX)
-    return normed_state.measure(example.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
+    return normed_state.measure(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)

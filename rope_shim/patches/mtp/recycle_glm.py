@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from rope_shim.core.swaps import Target
 from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example, normed_state
+from rope_shim.patches.mtp import normed_state
 from rope_shim.probing import Finding, NotApplicable
 
 _FAMILIES = {"glm4_moe_mtp": "Glm4Moe", "glm4_moe_lite_mtp": "Glm4MoeLite", "glm_ocr_mtp": "GlmOcr"}
@@ -21,10 +19,11 @@ def apply(target: Target) -> None:
 
 @testbed.vllm_context()
 def probe() -> Finding:
-    found = []
-    for name, family in _FAMILIES.items():
-        with suppress(NotApplicable):
-            found.append(getattr(example.model_module(name), f"{family}MultiTokenPredictor"))
+    found = [
+        getattr(testbed.model_module(name), f"{family}MultiTokenPredictor")
+        for name, family in _FAMILIES.items()
+        if testbed.has_model(name)
+    ]
     if not found:
         raise NotApplicable("this release has no MTP for GLM-4")
     return normed_state.measure(*found)

@@ -114,7 +114,7 @@ def _load_matrix(original: Function, draft: Any, weights: Weights) -> Any:
 @testbed.vllm_context()
 def probe() -> Finding:
     plugins.leave_to(plugins.RBLN, plugins.ASCEND_WITH_ROT)
-    drafts, targets = example.model_module("deepseek_mtp"), example.model_module("deepseek_v2")
+    drafts, targets = testbed.model_module("deepseek_mtp"), testbed.model_module("deepseek_v2")
     if not hasattr(targets, "GlmMoeDsaForCausalLM"):
         raise NotApplicable("this release has no GLM-5")
     settings = example.settings(layers=2, description={FLAG: True})

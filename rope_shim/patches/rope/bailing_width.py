@@ -32,7 +32,7 @@ def apply(target: Target) -> None:
 
 @testbed.vllm_context()
 def probe() -> Finding:
-    module = examples.model("bailing_moe")
+    module = testbed.model_module("bailing_moe")
     if not hasattr(module, "BailingMoeV2ForCausalLM"):
         raise NotApplicable("this release has no Ling 2.0")
     spec = Spec(32, 256, {"rope_type": "default", "rope_theta": 600000, SHARE: 0.5})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType, SimpleNamespace
@@ -10,7 +9,6 @@ from typing import Any
 
 import torch
 
-from rope_shim.core.packages import locate
 from rope_shim.patches import releases, testbed
 from rope_shim.probing import Finding, NotApplicable
 from rope_shim.rotary import reference, scaling
@@ -86,24 +84,6 @@ def rope_class(name: str) -> Any:
     if not hasattr(releases.rotary_module(), name):
         raise NotApplicable(f"this release has no {name}")
     return getattr(releases.rotary_module(), name)
-
-
-def has_model(name: str) -> bool:
-    return locate(f"vllm.model_executor.models.{name}") is not None
-
-
-def model(name: str) -> ModuleType:
-    if not has_model(name):
-        raise NotApplicable(f"this release has no {name} model")
-    return importlib.import_module(f"vllm.model_executor.models.{name}")
-
-
-def hollow(cls: Any, **attributes: Any) -> Any:
-    """An instance of a real module class, made without its constructor."""
-    instance = cls.__new__(cls)
-    torch.nn.Module.__init__(instance)
-    vars(instance).update(attributes)
-    return instance
 
 
 class _Stop(Exception):

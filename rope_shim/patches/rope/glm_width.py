@@ -56,11 +56,11 @@ def probe() -> Finding:
     with testbed.vllm_context() as vllm_config, private_cache():
         if releases.accepts(releases.rotary_module().get_rope, "rope_parameters"):
             raise NotApplicable("this release sets GLM's width through its config")
-        glm = examples.model("glm")
+        glm = testbed.model_module("glm")
         ropes = [examples.llama_variant(glm, glm.GlmForCausalLM, vllm_config, spec.head_size)]
-        if examples.has_model("glm4"):
+        if testbed.has_model("glm4"):
             sizes = {"hidden_size": 64, "num_heads": 2, "num_kv_heads": 2, "max_position": 256}
-            glm4 = examples.model("glm4")
+            glm4 = testbed.model_module("glm4")
             ropes.append(examples.rope_of(glm4, "Glm4Attention", SimpleNamespace(), **sizes))
         if narrow := [rope.rotary_dim for rope in ropes if rope.rotary_dim != spec.width]:
             return Finding.check(False, f"{narrow[0]} dimensions turn, not {spec.width}")

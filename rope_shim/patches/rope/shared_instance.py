@@ -32,7 +32,7 @@ def _class_in(module: ModuleType) -> str:
 
 
 def probe() -> Finding:
-    present = [examples.model(name) for name in ("glm", "ernie45") if examples.has_model(name)]
+    present = [testbed.model_module(name) for name in ("glm", "ernie45") if testbed.has_model(name)]
     modules = [module for module in present if hasattr(module, _class_in(module))]
     if not modules:
         raise NotApplicable("this release has neither GLM's nor ERNIE's own class")

@@ -48,7 +48,9 @@ def example_rope(**more: Any) -> Any:
         rope_scaling=settings,
         rope_parameters={**settings, "rope_theta": 10000},
     )
-    return examples.rope_of(examples.model("gpt_oss"), "OAIAttention", config, prefix="layers.0")
+    return examples.rope_of(
+        testbed.model_module("gpt_oss"), "OAIAttention", config, prefix="layers.0"
+    )
 
 
 @testbed.vllm_context()

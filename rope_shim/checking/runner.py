@@ -26,7 +26,8 @@ def prepare(model: str, overrides: dict[str, Any], max_model_len: int | None) ->
     config.read_ropes(text)
     config.read_length(text)
     names, not_checked = None, []
-    if config.declares_mtp(text):
+    has_mtp = config.declares_mtp(text)
+    if has_mtp:
         try:
             names = source.weight_names(model)
         except BadInput as error:
@@ -36,7 +37,7 @@ def prepare(model: str, overrides: dict[str, Any], max_model_len: int | None) ->
         "overrides": overrides,
         "max_model_len": max_model_len,
         "weight_names": names,
-        "has_mtp": config.declares_mtp(text),
+        "has_mtp": has_mtp,
         "not_checked": not_checked,
     }
 

@@ -43,6 +43,10 @@ class Package:
     def within(self, releases: SpecifierSet) -> bool:
         return self.release is not None and releases.contains(self.release, prereleases=True)
 
+    def may_be_within(self, releases: SpecifierSet) -> bool:
+        """A build of unknown version counts, for when it is safer to assume so."""
+        return self.release is None or self.within(releases)
+
     def __str__(self) -> str:
         return f"{self.name} {self.version or '(no version)'}"
 

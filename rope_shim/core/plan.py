@@ -117,7 +117,7 @@ def _why_never(patch: Patch, packages: dict[str, Package]) -> str:
     # Doing a plugin's job a second time can be silently wrong.
     for name, releases in patch.unless.items():
         package = packages.get(name)
-        if package and (package.release is None or package.within(releases)):
+        if package and package.may_be_within(releases):
             return f"{package} brings its own code for this"
     return ""
 

@@ -12,6 +12,7 @@ from rope_shim.core.errors import describe
 from rope_shim.core.patch import Patch
 
 RIGHT, WRONG, ABSENT, CRASHED, HUNG = "right", "wrong", "absent", "crashed", "hung"
+LIMIT = 5e-3  # ten times the noise of float32 angles at position 32,000
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,7 @@ class Finding:
     detail: str = ""
 
     @classmethod
-    def measured(cls, error: float, limit: float = 5e-3, detail: str = "") -> Finding:
-        """The default limit is ten times the noise of float32 angles at position 32,000."""
+    def measured(cls, error: float, limit: float = LIMIT, detail: str = "") -> Finding:
         if not math.isfinite(error):
             return cls(WRONG, None, detail or "the result has the wrong shape or is not finite")
         return cls(RIGHT if error <= limit else WRONG, error, detail)

@@ -16,6 +16,7 @@ from rope_shim.core.packages import locate
 from rope_shim.patches import releases, testbed
 from rope_shim.patches.ascend import vendor
 from rope_shim.probing import Finding, NotApplicable
+from rope_shim.probing.finding import LIMIT
 from rope_shim.rotary import reference
 from rope_shim.rotary.sections import frequency_axes
 
@@ -61,7 +62,7 @@ def worst(cases: Cases) -> Finding:
             errors[name] = run()
         except (RuntimeError, AttributeError, AssertionError, TypeError) as error:
             crashes[name] = describe(error)
-    faulty = [*(name for name, error in errors.items() if not error <= 5e-3), *crashes]
+    faulty = [*(name for name, error in errors.items() if not error <= LIMIT), *crashes]
     if crashes:
         return Finding.check(False, f"{', '.join(faulty)}; {next(iter(crashes.values()))}")
     return Finding.measured(max(errors.values()), detail=", ".join(faulty))

@@ -192,5 +192,4 @@ def expected(predictor: Any, *given: torch.Tensor, step: int = 0) -> torch.Tenso
 
 def measure(*pairs: tuple[torch.Tensor, torch.Tensor]) -> Finding:
     """The worst of several (got, want) pairs."""
-    errors = torch.tensor([reference.relative_error(*pair) for pair in pairs], device="cpu")
-    return Finding.measured(float(errors.max()))
+    return Finding.measured(max(reference.relative_error(*pair) for pair in pairs))

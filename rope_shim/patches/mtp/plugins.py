@@ -13,11 +13,8 @@ RBLN = ("vllm_rbln", "")
 
 
 def installed(name: str, releases: str) -> bool:
-    """A plugin of unknown version counts, as it does for the manifest's `unless`."""
     package = find_package(name)
-    return package is not None and (
-        package.release is None or package.within(SpecifierSet(releases))
-    )
+    return package is not None and package.may_be_within(SpecifierSet(releases))
 
 
 def leave_to(*plugins: tuple[str, str]) -> None:

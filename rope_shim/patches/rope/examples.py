@@ -74,9 +74,8 @@ def uncompiled(vllm_config: Any, model_config: Any) -> Iterator[None]:
     """Lets a model be built for `model_config` without being prepared for torch.compile."""
     compilation = vllm_config.compilation_config
     switch = "mode" if hasattr(compilation, "mode") else "level"
-    with ExitStack() as stack:
-        stack.enter_context(testbed.replaced(compilation, switch, 0))
-        stack.enter_context(testbed.replaced(vllm_config, "model_config", model_config))
+    no_compiling = testbed.replaced(compilation, switch, 0)
+    with no_compiling, testbed.replaced(vllm_config, "model_config", model_config):
         yield
 
 

@@ -120,15 +120,24 @@ def engine():
     return _build("engine", ENGINE_WHEEL, [*TEST_TOOLS, "ray"], quiet=True)
 
 
-def _build(name, wheel, extras, *, quiet):
+def build_once(name, recipe, fill, *, quiet=True):
+    """An environment that borrows torch. `fill` installs the rest, unless `recipe` is built."""
     env = Environment(HOME / name)
-    recipe = "\n".join([wheel, *extras, *TORCH, sys.version])
+    wanted = "\n".join([*recipe, *TORCH, sys.version])
     stamp = env.path / "recipe.txt"
     with lock(name):
-        if stamp.exists() and stamp.read_text() == recipe:
+        if stamp.exists() and stamp.read_text() == wanted:
             return env
         layer = torch_layer(quiet)
         uv("venv", "--clear", "--force", "--python", sys.executable, env.path)
+        fill(env)
+        (env.site_packages / "torch-layer.pth").write_text(f"{layer}\n")
+        stamp.write_text(wanted)  # last, so an interrupted build starts again
+    return env
+
+
+def _build(name, wheel, extras, *, quiet):
+    def install_vllm(env):
         with tempfile.TemporaryDirectory() as scratch:
             env.install("--no-deps", "--no-cache", "-r", _listing(scratch, [wheel]), quiet=quiet)
             vllm = next(metadata.distributions(path=[str(env.site_packages)]))
@@ -142,10 +151,9 @@ def _build(name, wheel, extras, *, quiet):
                 *("--excludes", _listing(scratch, borrowed)),
                 quiet=quiet,
             )
-        (env.site_packages / "torch-layer.pth").write_text(f"{layer}\n")
         share_bytecode(env)
-        stamp.write_text(recipe)  # last, so an interrupted build starts again
-    return env
+
+    return build_once(name, [wheel, *extras], install_vllm, quiet=quiet)
 
 
 def torch_layer(quiet):

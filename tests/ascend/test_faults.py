@@ -1,7 +1,5 @@
 """Real vllm-ascend over the stand-in: each fault unpatched and patched, and what is left alone."""
 
-import contextlib
-import os
 from functools import partial
 from unittest import mock
 
@@ -9,12 +7,12 @@ import pytest
 import torch
 import torch_npu
 
-from rope_shim.bootstrap import activate
 from rope_shim.core.packages import find_package
 from rope_shim.patches import fused, releases, testbed
 from rope_shim.patches.ascend import examples, vendor
 from rope_shim.patches.op_count import count_ops
 from rope_shim.rotary import reference
+from tests.switches import switched
 
 RELEASE = find_package("vllm_ascend").release.minor
 on_310p = pytest.mark.skipif(torch_npu.chip() != "310P", reason="another chip")
@@ -26,16 +24,6 @@ def new_process():
     import vllm.config  # noqa: F401
 
     torch_npu.atb_table = None
-
-
-@contextlib.contextmanager
-def settings(**variables):
-    try:
-        with mock.patch.dict(os.environ, variables):
-            activate()
-            yield
-    finally:
-        activate()
 
 
 def is_right(run):
@@ -113,7 +101,7 @@ FAULTS_310P = {
 @pytest.mark.parametrize("name", FAULTS_310P)
 def test_a_310p_fault_shows_unpatched_and_is_gone_patched(name):
     run, affected = FAULTS_310P[name]
-    with settings(ROPE_SHIM_DISABLE="ascend.*"):
+    with switched(ROPE_SHIM_DISABLE="ascend.*"):
         try:
             right = is_right(run)
         except StopIteration:
@@ -124,7 +112,7 @@ def test_a_310p_fault_shows_unpatched_and_is_gone_patched(name):
 
 @on_a2
 def test_gptj_mrope_on_a2():
-    with settings(ROPE_SHIM_DISABLE="ascend.mrope-gptj"):
+    with switched(ROPE_SHIM_DISABLE="ascend.mrope-gptj"):
         assert is_right(partial(mrope, neox=False)) == (RELEASE >= 35)
     assert is_right(partial(mrope, neox=False))
 
@@ -139,7 +127,7 @@ def test_what_the_vendor_gets_right_stays_with_the_vendor():
 
 @pytest.mark.parametrize("run", [plain, mrope])
 def test_the_opt_in_takes_everything_in_one_launch_and_spares_the_op_that_remembers(run):
-    with settings(ROPE_SHIM_ENABLE="ascend.all-rotary"):
+    with switched(ROPE_SHIM_ENABLE="ascend.all-rotary"):
         assert diverted(run)
         with count_ops() as ops:
             run()

@@ -1,4 +1,3 @@
-import contextlib
 import os
 from functools import partial
 from unittest import mock
@@ -126,8 +125,7 @@ def test_a_wrong_kernel_is_dropped_with_one_warning_and_no_trace(capsys, fault):
 
 def test_the_check_waits_until_a_capture_is_over():
     backend = Faulty(lambda *results: results)
-    with contextlib.ExitStack() as capture:
-        capture.enter_context(mock.patch.object(backend, "is_capturing", return_value=True))
+    with mock.patch.object(backend, "is_capturing", return_value=True):
         assert not backend.check(CPU, COMMON)
         assert backend.launches == 0
     assert backend.check(CPU, COMMON)

@@ -1,7 +1,6 @@
 """Rows for the real optimum-rbln and optimum-habana wheels, over stand-ins for their runtimes."""
 
 import os
-import sys
 from dataclasses import dataclass
 from importlib import metadata
 
@@ -27,25 +26,17 @@ class OptimumRow(Row):
         return {self.kind.replace("-", "."): self.release}
 
     def build(self):
+        recipe = [*self.imports, *environments.TEST_TOOLS]
+        return environments.build_once(f"{self.kind}-{self.release}", recipe, self._install)
+
+    def _install(self, env):
         """The wheel, and those of its own requirements that its rotary code imports."""
-        env = environments.Environment(environments.HOME / f"{self.kind}-{self.release}")
-        extras = environments.TEST_TOOLS
-        recipe = "\n".join([*self.imports, *extras, *environments.TORCH, sys.version])
-        stamp = env.path / "recipe.txt"
-        with environments.lock(env.path.name):
-            if stamp.exists() and stamp.read_text() == recipe:
-                return env
-            environments.uv("venv", "--clear", "--force", "--python", sys.executable, env.path)
-            env.install("--no-deps", f"{self.kind}=={self.release}")
-            wheel = next(metadata.distributions(path=[str(env.site_packages)]))
-            needed = [line for line in wheel.requires if Requirement(line).name in self.imports]
-            borrowed = env.path / "borrowed.txt"
-            borrowed.write_text("torch\ntorchvision\n")
-            env.install(*needed, *extras, "--excludes", borrowed)
-            layer = environments.torch_layer(quiet=True)
-            (env.site_packages / "torch-layer.pth").write_text(f"{layer}\n")
-            stamp.write_text(recipe)  # last, so an interrupted build starts again
-        return env
+        env.install("--no-deps", f"{self.kind}=={self.release}")
+        wheel = next(metadata.distributions(path=[str(env.site_packages)]))
+        needed = [line for line in wheel.requires if Requirement(line).name in self.imports]
+        borrowed = env.path / "borrowed.txt"
+        borrowed.write_text("torch\ntorchvision\n")
+        env.install(*needed, *environments.TEST_TOOLS, "--excludes", borrowed)
 
 
 class RblnRow(OptimumRow):

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from rope_shim.bootstrap import activate
 from rope_shim.patches.mtp import example, plugins
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import assert_close, model_module
+from tests.switches import switched
 
 DEEPSEEK = ("deepseek_mtp", "DeepSeek")
 GLM = [("glm4_moe_mtp", "Glm4Moe"), ("glm4_moe_lite_mtp", "Glm4MoeLite")]
@@ -80,11 +80,8 @@ def test_glm_ocr_masks_position_0_wherever_it_is_in_a_flat_batch(positions, comp
 def position_zero_on():
     if plugins.installed(*plugins.ASCEND_WITH_COPIED_LAYER):
         pytest.skip("vllm-ascend brings its own mask")
-    with pytest.MonkeyPatch.context() as patcher:
-        patcher.setenv("ROPE_SHIM_ENABLE", "mtp.*")
-        activate()
+    with switched(ROPE_SHIM_ENABLE="mtp.*"):
         yield
-    activate()
 
 
 def assert_position_0_is_kept(predictor):

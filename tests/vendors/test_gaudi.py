@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from contextlib import ExitStack
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,7 +10,6 @@ import pytest
 import torch
 from habana_frameworks.torch.hpex import kernels
 
-from rope_shim.bootstrap import activate
 from rope_shim.core import manifest
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
@@ -18,6 +18,7 @@ from rope_shim.patches.gaudi import trial, vendor
 from rope_shim.probing.finding import run_probe
 from rope_shim.rotary import reference
 from rope_shim.rotary.sections import frequency_axes
+from tests.switches import switched
 from tests.vendors.states import needs
 
 HEAD = trial.HEAD_SIZE
@@ -46,14 +47,9 @@ def config():
 
 
 @pytest.fixture
-def setting(monkeypatch):
-    def change(name, value):
-        monkeypatch.setenv(f"ROPE_SHIM_{name}", value)
-        activate()
-
-    yield change
-    monkeypatch.undo()
-    activate()
+def setting():
+    with ExitStack() as stack:
+        yield lambda name, value: stack.enter_context(switched(**{f"ROPE_SHIM_{name}": value}))
 
 
 def prepare(rope, positions):
@@ -78,7 +74,7 @@ def test_a_patch_applies_exactly_where_its_defect_shows(patch_id, setting):
 def draft_loop_error(config):
     """The target's pass is prepared; then the draft, which shares its rope, takes three steps."""
     ask = {"neox": True, "dtype": torch.float32}
-    with mock.patch.dict(releases.rotary_module()._ROPE_DICT, clear=True):
+    with releases.private_cache():
         target = releases.get_rope(HEAD, trial.LENGTH, {}, **ask)
         with testbed.replaced(config, "speculative_config", object()):
             draft = releases.get_rope(HEAD, trial.LENGTH, {}, **ask)

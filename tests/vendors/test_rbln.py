@@ -15,6 +15,7 @@ from rope_shim.core.packages import locate
 from rope_shim.patches import releases
 from rope_shim.patches.rbln import tables
 from rope_shim.rotary import reference
+from tests.switches import switched
 from tests.vendors.states import needs
 
 ARCH = tables.architecture()
@@ -174,14 +175,9 @@ def test_a_stated_yarn_factor_holds_whatever_the_lengths():
 
 
 @pytest.fixture
-def opted_in(monkeypatch):
-    from rope_shim.bootstrap import activate
-
-    with monkeypatch.context() as patch:
-        patch.setenv("ROPE_SHIM_ENABLE", "rbln.*")
-        activate()
+def opted_in():
+    with switched(ROPE_SHIM_ENABLE="rbln.*"):
         yield
-    activate()
 
 
 @pytest.mark.parametrize("truncate", [True, False])

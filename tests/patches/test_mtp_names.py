@@ -1,6 +1,5 @@
 import pytest
 
-from rope_shim.core.packages import locate
 from rope_shim.patches import testbed
 from rope_shim.patches.mtp import example
 from rope_shim.patches.mtp.recognition import unrecognised_weights
@@ -27,7 +26,7 @@ def test_only_mtp_weights_that_miss_the_draft_are_listed():
 
 def test_a_release_without_the_family_recognises_nothing():
     names = ["model.layers.3.enorm.weight"]
-    lost = [] if locate("vllm.model_executor.models.glm4_moe_lite_mtp") else names
+    lost = [] if testbed.has_model("glm4_moe_lite_mtp") else names
     assert unrecognised_weights({"model_type": "glm4_moe_lite", **SIZES}, names) == lost
 
 

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 RUN := .venv/bin/python -m
 
-.PHONY: demo test engine matrix try bench clean
+.PHONY: demo test engine matrix patch docs try bench clean
 
 demo: .venv/ready
 	$(RUN) examples.demo
@@ -11,10 +11,16 @@ test: .venv/ready
 	$(RUN) nox
 
 engine: .venv/ready
-	$(RUN) nox -s engine
+	$(RUN) nox -s engine evidence
 
 matrix: .venv/ready
 	$(RUN) nox -s matrix -- $(RELEASE)
+
+patch: .venv/ready
+	$(RUN) nox -s patch -- $(ID)
+
+docs: .venv/ready
+	$(RUN) nox -s docs
 
 try: .venv/ready
 	$(RUN) nox -s try -- $(RELEASE)

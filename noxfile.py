@@ -8,8 +8,9 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent))
 
 from rope_shim.core import manifest
+from rope_shim.core.errors import did_you_mean
 from tests import environments
-from tests.matrix import pages, rows, run, trial
+from tests.matrix import new_release, pages, record, rows, run
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "unit", "releases", "kernel"]
@@ -34,8 +35,8 @@ def pytest_in(session, environment, tests, **variables):
     run_in(session, environment, "-m", "pytest", "-q", *paths, *session.posargs, **variables)
 
 
-def is_green(session, row):
-    faults = run.run_row(row)
+def is_green(session, row, parts=None):
+    faults = run.run_row(row, parts)
     for fault in faults[:10]:
         session.warn(fault)
     if faults[10:]:
@@ -79,24 +80,56 @@ def engine(session):
 
 
 @nox.session
-def matrix(session):
-    """Every row that is not green yet, or else the rows named after `--`."""
-    chosen = [rows.find_row(name) for name in session.posargs] or ROWS
+def evidence(session):
+    """Each test that the manifest names as evidence must fail without its patch."""
+    for each in filter(lambda each: each.test, manifest.builtin().values()):
+        command = (sys.executable, "-m", "pytest", "-q", "--tb=no", each.test)
+        session.run(*command, env={environments.WITHOUT: each.id}, success_codes=[1])
+
+
+def prove(session, work):
+    """Runs (row, parts) pairs, and records what turns out green."""
     failed = []
-    for number, row in enumerate(chosen, 1):
-        resumed = not session.posargs and run.green_result(row)
-        session.log(f"[{number}/{len(chosen)}] {row.name}{': green already' if resumed else ''}")
-        if not resumed and not is_green(session, row):
+    for number, (row, parts) in enumerate(work, 1):
+        session.log(f"[{number}/{len(work)}] {row.name}")
+        if not is_green(session, row, parts):
             failed.append(row.name)
+    record.update(manifest.builtin(), ROWS)
     if failed:
         session.error(f"red: {', '.join(failed)}")
 
+
+@nox.session
+def matrix(session):
+    """Whatever is not green on the code as it is now, or else the rows named after `--`."""
+    if session.posargs:
+        prove(session, [(rows.find_row(name), None) for name in session.posargs])
+    else:
+        prove(session, [(row, parts) for row in ROWS if (parts := run.stale_parts(row))])
+        session.log(f"all {len(ROWS)} rows are green")
+    docs(session)
+
+
+@nox.session
+def patch(session):
+    """Proves one patch on both sides of each edge of its range."""
     patches = manifest.builtin()
-    pages.CATALOGUE.write_text(pages.catalogue(patches))
-    results = {row.name: run.green_result(row) for row in ROWS}
-    if all(results.values()):
-        pages.COMPATIBILITY.write_text(pages.compatibility(patches, ROWS, results))
-        session.log(f"all {len(ROWS)} rows are green; the table in the docs is up to date")
+    if len(session.posargs) != 1:
+        session.error("name one patch: make patch ID=mrope.yarn-ramp")
+    (patch_id,) = session.posargs
+    if patch_id not in patches:
+        session.error(f"no patch is called {patch_id!r}{did_you_mean(patch_id, patches)}")
+    edges = rows.edge_rows(patches[patch_id])
+    if not edges:
+        session.error(f"no row of the matrix has what {patch_id} needs, so nothing was proved")
+    prove(session, [(row, [patch_id]) for row in edges])
+    session.log(f"{patch_id} is proved at its edges; `make docs` puts that in the pages")
+
+
+@nox.session
+def docs(session):
+    for path, text in pages.generated().items():
+        path.write_text(text)
 
 
 @nox.session(name="try")
@@ -104,7 +137,7 @@ def try_release(session):
     """Says which ranges a new vLLM release can join, and which patches it makes needless."""
     if len(session.posargs) != 1:
         session.error("name one release: make try RELEASE=0.36.0")
-    for patch_id, advice in trial.try_release(session.posargs[0]):
+    for patch_id, advice in new_release.try_release(session.posargs[0]):
         session.log(f"{patch_id:32} {advice}")
 
 

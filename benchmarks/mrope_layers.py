@@ -7,7 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rope_shim.bootstrap import activate
-from rope_shim.patches import releases, testbed
+from rope_shim.compat.features import rotary_module
+from rope_shim.probing.fixtures import testbed
 
 LAYERS, QUERY_HEADS, KEY_HEADS, HEAD = 28, 28, 4, 128
 WIDTHS = [QUERY_HEADS * HEAD, KEY_HEADS * HEAD, KEY_HEADS * HEAD]
@@ -101,7 +102,7 @@ def scaling():
 def main():
     torch.set_num_threads(1)
     with testbed.vllm_context():
-        releases.rotary_module()
+        rotary_module()
     print("mode      tokens   stock us   shim us   ratio  target   floor us   (per layer)")
     with torch.inference_mode():
         met = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from rope_shim.core.engine import Engine
-from rope_shim.host import compile_cache, workers
+from rope_shim.host import acts, compile_cache, workers
 from rope_shim.host.device import current_device
 
 ENGINE = Engine(current_device)
@@ -27,3 +27,4 @@ def plugin() -> None:
 def _connect_to_vllm() -> None:
     compile_cache.connect(ENGINE)
     workers.connect(ENGINE)
+    acts.connect(ENGINE)

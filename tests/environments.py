@@ -38,6 +38,9 @@ ENGINE_WHEEL = (
     "--hash=sha256:ad44bdad85566b1532aa95066d6c92a5f6715867efe7df9cf2178f182af814c6"
 )
 
+# Names a patch to keep off in every process that a test starts, to show that the test then fails.
+WITHOUT = "TEST_WITHOUT_PATCH"
+
 OFFLINE_CPU = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -60,6 +63,8 @@ def clean_environ(**settings):
         for name, value in os.environ.items()
         if not name.startswith("ROPE_SHIM_") and name not in dropped
     }
+    if without := os.environ.get(WITHOUT):
+        settings["ROPE_SHIM_DISABLE"] = f"{settings.get('ROPE_SHIM_DISABLE', '')},{without}"
     return {**inherited, **OFFLINE_CPU, **{name: str(value) for name, value in settings.items()}}
 
 

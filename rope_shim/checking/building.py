@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 
-from rope_shim.checking.borrowed import BorrowedRope
 from rope_shim.checking.config import text_config
-from rope_shim.checking.thrift import Thrift
+from rope_shim.checking.sampled_tables import SampledTables
+from rope_shim.checking.transformers_rope import TransformersRope
+from rope_shim.compat import features
+from rope_shim.compat.get_rope import private_cache
 from rope_shim.core.errors import describe
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.releases import private_cache
-from rope_shim.patches.rope import examples
+from rope_shim.probing.fixtures import constructors, ropes, testbed
 
 # The first would run the model's own code; the others need a device, and leave the table alone.
 _DROPPED = (
@@ -64,7 +64,7 @@ def parse(
         "max_model_len": max_model_len,
         "hf_overrides": _cleaned(overrides),
     }
-    if not releases.accepts(ModelConfig, "runner"):
+    if not features.model_config_takes_runner(ModelConfig):
         options["task"] = "auto"
     # This process is already a throwaway one, and another would import vLLM all over again.
     with testbed.replaced(registry, "_run_in_subprocess", lambda function: function()):
@@ -95,7 +95,7 @@ def _make_known(model_type: Any) -> None:
 def filled_in(model_config: Any) -> Mapping[str, Any]:
     """The language model's config as this vLLM sees it, with its class's defaults."""
     parsed = dict(text_config(model_config.hf_text_config.to_dict()))
-    if not releases.accepts(releases.rotary_module().get_rope, "rope_parameters"):
+    if not features.get_rope_takes_rope_parameters():
         parsed.pop("rope_parameters", None)
     return parsed
 
@@ -129,7 +129,7 @@ def from_model(vllm_config: Any, model_config: Any, positions: Sequence[int]) ->
     def collect(parent: Any, name: str, child: Any) -> None:
         is_rope = hasattr(child, "cos_sin_cache") or hasattr(child, "long_short_cos_sin_cache")
         in_tower = any(word in type(parent).__name__.lower() for word in _NOT_TEXT)
-        if (is_rope or BorrowedRope.fits(child)) and not in_tower and child not in built.ropes:
+        if (is_rope or TransformersRope.fits(child)) and not in_tower and child not in built.ropes:
             built.ropes.append(child)
 
     model_config = copy.deepcopy(model_config)  # constructors change it
@@ -140,7 +140,7 @@ def from_model(vllm_config: Any, model_config: Any, positions: Sequence[int]) ->
         stack.enter_context(
             torch.nn.modules.module.register_module_module_registration_hook(collect)
         )
-        with Thrift(positions):
+        with SampledTables(positions):
             model = model_class(vllm_config=vllm_config, prefix="")
         kept = set(model.modules())  # some constructors make a trial model first
         built.ropes = [rope for rope in built.ropes if rope in kept]
@@ -152,8 +152,8 @@ def from_settings(
 ) -> Built:
     """The fallback: calls `get_rope` as most models do."""
     built = Built()
-    with _attempt(built, vllm_config, model_config), Thrift(positions):
-        built.ropes = [examples.build(spec) for spec in specs]
+    with _attempt(built, vllm_config, model_config), SampledTables(positions):
+        built.ropes = [ropes.build(spec) for spec in specs]
     return built
 
 
@@ -161,7 +161,11 @@ def from_settings(
 def _attempt(built: Built, vllm_config: Any, model_config: Any) -> Iterator[ExitStack]:
     vllm_config.compilation_config.static_forward_context.clear()
     try:
-        with ExitStack() as stack, private_cache(), examples.uncompiled(vllm_config, model_config):
+        with (
+            ExitStack() as stack,
+            private_cache(),
+            constructors.uncompiled(vllm_config, model_config),
+        ):
             yield stack
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

@@ -1,54 +1,30 @@
-"""The process that imports vLLM. It reads a request from a folder and leaves its answer there."""
+"""The job that builds the model's ropes, inside a child process."""
 
 from __future__ import annotations
 
-import gc
 import importlib
-import json
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import rope_shim
-from rope_shim.bootstrap import activate
 from rope_shim.checking import config
 from rope_shim.checking.source import BadInput
 from rope_shim.core.errors import describe
-from rope_shim.core.settings import DISABLE
-
-REQUEST, ANSWER = "request.json", "answer.json"
+from rope_shim.probing.process import Send
+from rope_shim.probing.switches import switched_off
 
 Seen = TypeVar("Seen")
 
 
-def main(folder_name: str) -> None:
-    folder = Path(folder_name)
-    gc.set_threshold(500_000)  # collecting often takes a quarter of vLLM's import
-    rope_shim.init()
+def run(request: dict[str, Any], send: Send) -> None:
     importlib.import_module("vllm.config")
     importlib.import_module("vllm.platforms")
     try:
-        answer = _answer(json.loads((folder / REQUEST).read_text()), folder)
+        send(**_answer(request, Path(request["folder"])))
     except BadInput as error:
-        answer = {"bad_input": str(error)}
-    (folder / ANSWER).write_text(json.dumps(answer))
-    os._exit(0)  # a device's runtime can take long, or for ever, to shut down
-
-
-@contextmanager
-def switched_off(patch_ids: str) -> Iterator[None]:
-    """Takes patches out of this process for a while, which saves importing vLLM again."""
-    before = os.environ.get(DISABLE, "")
-    os.environ[DISABLE] = f"{before},{patch_ids}"
-    activate()
-    try:
-        yield
-    finally:
-        os.environ[DISABLE] = before
-        activate()
+        send(bad_input=str(error))
 
 
 def _applied(*prefixes: str) -> list[str]:
@@ -58,8 +34,8 @@ def _applied(*prefixes: str) -> list[str]:
 
 def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:
     from rope_shim.checking import building
-    from rope_shim.checking.survey import Survey
-    from rope_shim.patches.mtp.recognition import unrecognised_weights
+    from rope_shim.checking.draft_weights import unrecognised_weights
+    from rope_shim.checking.rope_matching import RopeMatching
 
     given, overrides = request["config"], request["overrides"]
     try:
@@ -67,8 +43,8 @@ def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:
     except Exception as error:
         raise BadInput(f"this vLLM does not accept the model: {_cause(error)}") from None
     with building.alone_on_cpu(folder) as vllm_config:
-        survey = Survey(vllm_config, model_config, config.with_overrides(given, overrides))
-        stock, patched, matter = _both_ways(survey.run, "rope.", "mrope.")
+        matching = RopeMatching(vllm_config, model_config, config.with_overrides(given, overrides))
+        stock, patched, matter = _both_ways(matching.run, "rope.", "mrope.")
         drafts = None
         if (names := request["weight_names"]) is not None:
             missed = partial(unrecognised_weights, {**given, **overrides}, names)
@@ -76,11 +52,11 @@ def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:
             drafts, matter = {"stock": before, "patched": after}, matter + more
     return {
         "max_model_len": model_config.max_model_len,
-        "positions": survey.positions,
-        "ropes": survey.report(stock, patched),
+        "positions": matching.positions,
+        "ropes": matching.report(stock, patched),
         "patches": matter,
         "mtp": drafts,
-        "not_checked": survey.not_checked,
+        "not_checked": matching.not_checked,
     }
 
 

@@ -12,10 +12,10 @@ import torch
 
 from rope_shim.checking.differences import DIFFERENCES, Expectation
 from rope_shim.core.errors import describe
-from rope_shim.patches import testbed
-from rope_shim.patches.rope.examples import turn
-from rope_shim.rotary import scaling
-from rope_shim.rotary.scaling import Spec
+from rope_shim.probing.fixtures import testbed
+from rope_shim.probing.fixtures.ropes import turn
+from rope_shim.probing.reference import scaling
+from rope_shim.probing.reference.scaling import Spec
 
 HEADS = 8  # enough for the error not to depend much on the random query
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from rope_shim.rotary import reference, scaling
-from rope_shim.rotary.scaling import Spec
+from rope_shim.probing import reference
+from rope_shim.probing.reference import scaling
+from rope_shim.probing.reference.scaling import Spec
 
 
 @dataclass(frozen=True)

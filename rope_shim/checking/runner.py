@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
+import asyncio
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from rope_shim.checking import config, source
-from rope_shim.checking.child import ANSWER, REQUEST
 from rope_shim.checking.source import BadInput
 from rope_shim.core.errors import ShimError
-from rope_shim.probing.runner import QUIET_AND_OFFLINE, cause_of_death, child_command
+from rope_shim.probing import process
 
 _ALONE = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 _TIMEOUT = 600
@@ -43,24 +39,16 @@ def prepare(model: str, overrides: dict[str, Any], max_model_len: int | None) ->
 
 
 def ask_vllm(request: dict[str, Any]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as log:
-        folder = Path(name)
-        (folder / REQUEST).write_text(json.dumps(request))
-        try:
-            child = subprocess.run(
-                child_command("rope_shim.checking.child", name),
-                env={**os.environ, **QUIET_AND_OFFLINE, **_ALONE},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                timeout=_TIMEOUT,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise ShimError(f"vLLM gave no answer within {_TIMEOUT} s") from None
-        if not (folder / ANSWER).exists():
-            raise ShimError(f"vLLM could not be asked: {cause_of_death(child.returncode, log)}")
-        answer: dict[str, Any] = json.loads((folder / ANSWER).read_text())
+    async def ask(folder: str) -> Any:
+        job = {**request, "folder": folder}
+        async with process.start("rope_shim.checking.child", job, _ALONE) as child:
+            return await child.receive(_TIMEOUT)
+
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            answer: dict[str, Any] = asyncio.run(ask(folder))
+    except (process.Hung, process.Died) as error:
+        raise ShimError(f"vLLM could not be asked: {error}") from None
     if "bad_input" in answer:
         raise BadInput(answer["bad_input"])
     return answer

@@ -8,18 +8,20 @@ from collections.abc import Iterable
 from rope_shim import __version__
 from rope_shim.cli.terminal import printable
 from rope_shim.core.errors import did_you_mean
-from rope_shim.core.plan import Decision, Plan
+from rope_shim.core.plan import Plan, Prediction
 
 
 class UsageError(Exception):
     pass
 
 
-def find_decision(plan: Plan, patch_id: str) -> Decision:
-    if patch_id.lower() not in plan.decisions:
+def find_prediction(plan: Plan, patch_id: str) -> Prediction:
+    if patch_id.lower() not in plan.predictions:
         report_problems(plan.problems)  # a broken config would explain why it is unknown
-        raise UsageError(f"no patch is called {patch_id!r}{did_you_mean(patch_id, plan.decisions)}")
-    return plan.decisions[patch_id.lower()]
+        raise UsageError(
+            f"no patch is called {patch_id!r}{did_you_mean(patch_id, plan.predictions)}"
+        )
+    return plan.predictions[patch_id.lower()]
 
 
 def report_problems(problems: Iterable[str]) -> None:
@@ -33,7 +35,7 @@ def heading(plan: Plan) -> str:
 
 
 def missing_package(plan: Plan, patch_id: str) -> str:
-    required = plan.decisions[patch_id].patch.requires
+    required = plan.predictions[patch_id].patch.requires
     return next((name for name in required if name not in plan.packages), "")
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 
 from rope_shim.cli import terminal
-from rope_shim.cli.common import find_decision, report_problems
+from rope_shim.cli.common import find_prediction, report_problems
 from rope_shim.core.patch import EVIDENCE, format_range, format_ranges
-from rope_shim.core.plan import Decision, make_plan
+from rope_shim.core.plan import Prediction, make_plan
 from rope_shim.core.settings import DISABLE, ENABLE, Settings
+from rope_shim.core.shipped import replaced_by
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,43 +18,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     plan = make_plan(Settings.read())
-    decision = find_decision(plan, options.id)
+    prediction = find_prediction(plan, options.id)
     if options.json:
-        terminal.print_json(_as_json(decision))
+        terminal.print_json(_as_json(prediction))
     else:
-        print(f"{decision.patch.id} v{decision.patch.version}\n")
-        terminal.print_table([row for row in _rows(decision) if row[1]], fold=True)
+        print(f"{prediction.patch.id} v{prediction.patch.version}\n")
+        terminal.print_table([row for row in _rows(prediction) if row[1]], fold=True)
     report_problems(plan.problems)
     return 1 if plan.problems else 0
 
 
-def _rows(decision: Decision) -> list[tuple[str, str]]:
-    patch = decision.patch
+def _rows(prediction: Prediction) -> list[tuple[str, str]]:
+    patch = prediction.patch
     return [
         ("Fixes", patch.summary),
+        ("Kind", patch.kind),
         ("Details", patch.details),
         ("Models", ", ".join(patch.models)),
         ("Releases", format_ranges(patch.requires)),
         ("Not with", format_ranges(patch.unless)),
         ("Devices", ", ".join(patch.devices)),
-        ("Acts", patch.condition),
+        ("Applies", patch.condition),
+        ("Acts", patch.acts),
         ("Needs", ", ".join(patch.needs)),
-        ("Replaces", ", ".join(patch.replaces)),
-        ("In", ", ".join(decision.modules or map(str, patch.hooks))),
+        ("Comes after", ", ".join(patch.after)),
+        ("Replaces", ", ".join(patch.replaces or replaced_by(patch.id))),
+        ("In", ", ".join(prediction.modules or map(str, patch.hooks))),
         ("Tested on", EVIDENCE[patch.evidence]),
-        ("Upstream", patch.upstream),
-        ("Here", f"{decision.state.value}: {decision.reason}"),
+        ("Test", patch.test),
+        ("Upstream", " ".join((patch.upstream, *patch.links))),
+        ("Here", f"{prediction.forecast.value}: {prediction.reason}"),
         ("Turn on", "" if patch.default else f"{ENABLE}={patch.id}"),
         ("Turn off", f"{DISABLE}={patch.id}"),
     ]
 
 
-def _as_json(decision: Decision) -> dict[str, object]:
-    patch = decision.patch
-    plain = "summary details models devices condition needs replaces default evidence upstream"
+def _as_json(prediction: Prediction) -> dict[str, object]:
+    patch = prediction.patch
+    plain = (
+        "summary kind details models devices condition acts needs after default evidence test "
+        "upstream links"
+    )
     return {
-        **decision.as_json(),
+        **prediction.as_json(),
         **{key: getattr(patch, key) for key in plain.split()},
+        "replaces": patch.replaces or replaced_by(patch.id),
         "requires": {name: format_range(each) for name, each in patch.requires.items()},
         "unless": {name: format_range(each) for name, each in patch.unless.items()},
         "hooks": [str(hook) for hook in patch.hooks],

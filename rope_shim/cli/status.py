@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     plan = make_plan(Settings.read())
-    decisions = list(plan.decisions.values())
-    problems = [*plan.problems, *(f"{d.patch.id}: {d.reason}" for d in decisions if d.moved)]
+    predictions = list(plan.predictions.values())
+    problems = [*plan.problems, *(f"{d.patch.id}: {d.reason}" for d in predictions if d.moved)]
     pth_was_read = any(finder is rope_shim._Tripwire for finder in sys.meta_path)
     if options.json:
         terminal.print_json(
@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
                 "rope_shim": rope_shim.__version__,
                 "packages": plan.versions,
                 "pth": pth_was_read,
-                "patches": [decision.as_json() for decision in decisions],
+                "patches": [prediction.as_json() for prediction in predictions],
                 "problems": problems,
             }
         )
@@ -37,11 +37,11 @@ def run(options: argparse.Namespace) -> int:
         print(heading(plan) + "\n")
         everything = options.all or not plan.packages
         left_out = [
-            each for each in plan.decisions if not everything and missing_package(plan, each)
+            each for each in plan.predictions if not everything and missing_package(plan, each)
         ]
-        shown = [each for each in decisions if each.patch.id not in left_out]
+        shown = [each for each in predictions if each.patch.id not in left_out]
         terminal.print_table(
-            [(d.patch.id, f"v{d.patch.version}", d.state.value, d.reason) for d in shown],
+            [(d.patch.id, f"v{d.patch.version}", d.forecast.value, d.reason) for d in shown],
             header=("PATCH", "VER", "STATE", "REASON"),
         )
         print_left_out(plan, left_out)

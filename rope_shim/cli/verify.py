@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rope_shim import __version__
 from rope_shim.cli import terminal
 from rope_shim.cli.common import (
-    find_decision,
+    find_prediction,
     heading,
     missing_package,
     print_left_out,
@@ -18,15 +18,23 @@ from rope_shim.cli.common import (
 )
 from rope_shim.cli.redact import redact
 from rope_shim.core.packages import find_package
-from rope_shim.core.plan import Decision, Plan, make_plan
+from rope_shim.core.patch import SPEED_UP, WARNING
+from rope_shim.core.plan import Plan, Prediction, make_plan
 from rope_shim.core.settings import Settings
 from rope_shim.probing import verdict
-from rope_shim.probing.finding import ABSENT, WRONG, Finding
+from rope_shim.probing.finding import ABSENT, RIGHT, WRONG, Finding
 
 if TYPE_CHECKING:
     from rope_shim.probing.runner import Run
 
 REPORT_FORMAT = 1
+# Without a speed-up or a warning, nothing is computed wrongly.
+_WORDS = {
+    (SPEED_UP, WRONG): "slow",
+    (SPEED_UP, RIGHT): "fast",
+    (WARNING, WRONG): "silent",
+    (WARNING, RIGHT): "says so",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,9 +52,9 @@ def run(options: argparse.Namespace) -> int:
     from rope_shim.probing.runner import run_both_ways  # asyncio would slow the other commands
 
     plan = make_plan(Settings.read())
-    chosen = plan.decisions
+    chosen = plan.predictions
     if options.ids:
-        chosen = {each.lower(): find_decision(plan, each) for each in options.ids}
+        chosen = {each.lower(): find_prediction(plan, each) for each in options.ids}
     runnable = [patch_id for patch_id in chosen if not missing_package(plan, patch_id)]
 
     done = itertools.count(1)
@@ -58,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
     )
     terminal.progress("")
 
-    results = [_result(plan, decision, stock, patched) for decision in chosen.values()]
+    results = [_result(plan, prediction, stock, patched) for prediction in chosen.values()]
     device = patched.device or stock.device or None
     if options.json:
         terminal.print_json(_report(plan, device, results))
@@ -76,17 +84,20 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _result(plan: Plan, decision: Decision, stock: Run, patched: Run) -> dict[str, Any]:
-    patch_id = decision.patch.id
+def _result(plan: Plan, prediction: Prediction, stock: Run, patched: Run) -> dict[str, Any]:
+    patch_id = prediction.patch.id
     not_run = Finding(ABSENT, detail=f"{missing_package(plan, patch_id)} is not installed")
     before, after = stock.findings.get(patch_id, not_run), patched.findings.get(patch_id, not_run)
-    state, reason = patched.states.get(patch_id, (decision.state.value, decision.reason))
+    state, reason = patched.states.get(patch_id, (prediction.forecast.value, prediction.reason))
     turn_on = verdict.how_to_turn_on(plan, patch_id) if after.outcome == WRONG else ""
     return {
-        **decision.as_json(),
+        **prediction.as_json(),
+        "kind": prediction.patch.kind,
         "state": state,
         "reason": reason,
-        "verdict": verdict.judge(decision, before, after),
+        "verdict": verdict.judge(
+            prediction, before, after, in_place=state in ("applied", "failed")
+        ),
         "before": before.as_json(),
         "after": after.as_json(),
         "turn_on": turn_on or None,
@@ -116,7 +127,7 @@ def _print(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> Non
     print(heading(plan) + (f"; device {device}\n" if device else "\n"))
     terminal.print_table(
         [
-            (r["id"], r["verdict"], _brief(r["before"]), _brief(r["after"]), _note(r))
+            (r["id"], r["verdict"], _brief(r, "before"), _brief(r, "after"), _note(r))
             for r in results
         ],
         header=("PATCH", "VERDICT", "BEFORE", "AFTER", "NOTE"),
@@ -130,14 +141,15 @@ def _print(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> Non
             print("\n" + "\n".join(map(terminal.printable, lines)))
 
 
-def _brief(finding: dict[str, Any]) -> str:
-    if finding["outcome"] == ABSENT:
+def _brief(result: dict[str, Any], side: str) -> str:
+    outcome, error = result[side]["outcome"], result[side]["error"]
+    if outcome == ABSENT:
         return "-"
-    return str(finding["outcome"]) if finding["error"] is None else f"{finding['error']:.2g}"
+    return _WORDS.get((result["kind"], outcome), str(outcome)) if error is None else f"{error:.2g}"
 
 
 def _note(result: dict[str, Any]) -> str:
-    if result["verdict"] == verdict.OPT_IN:
+    if result["verdict"] in (verdict.OPT_IN, verdict.OPTIONAL):
         return str(result["turn_on"] or "")
     telling = result["verdict"] in (verdict.FIXED, result["before"]["outcome"])
     return str(result["before" if telling else "after"]["detail"])

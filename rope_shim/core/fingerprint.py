@@ -13,23 +13,31 @@ if TYPE_CHECKING:
     from rope_shim.core.patch import Patch
 
 
+# What a server runs besides the patches' own modules. Commands and probes have no part in it.
+_SERVED = ("core", "host", "compat", "rotary", "devices")
+
+
 def labels(patches: Sequence[Patch]) -> list[str]:
     return [f"{patch.id} v{patch.version}" for patch in patches]
 
 
 def fingerprint(patches: Sequence[Patch]) -> str:
     """Empty for no patches. It holds no path, so equal installs on two nodes agree."""
-    from rope_shim.core.packages import locate
-
     if not patches:
         return ""
     digest = hashlib.sha256(repr(labels(patches)).encode())
-    sources = sorted(PACKAGE.rglob("*.py"))
-    for patch in (each for each in patches if not each.module.startswith("rope_shim.")):
-        source = Path(patch.module) if patch.module.endswith(".py") else locate(patch.module)
-        if source is not None:
-            sources += sorted(source.rglob("*.py")) if source.is_dir() else [source]
-    for source in sources:
-        if source.is_file():
-            digest.update(source.read_bytes())
+    shared = [file for folder in _SERVED for file in (PACKAGE / folder).glob("*.py")]
+    shared += (PACKAGE / "patches").rglob("_*.py")
+    for source in (*sorted(shared), *(file for patch in patches for file in _sources(patch))):
+        digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _sources(patch: Patch) -> list[Path]:
+    from rope_shim.core.packages import locate
+
+    source = Path(patch.module) if patch.module.endswith(".py") else locate(patch.module)
+    if source is None:
+        return []
+    files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
+    return [file for file in files if file.is_file()]

@@ -11,7 +11,7 @@ from typing import Any
 
 from rope_shim.core import schema
 from rope_shim.core.errors import did_you_mean
-from rope_shim.core.patch import Patch
+from rope_shim.core.patch import Hook, Patch
 from rope_shim.core.shipped import manifest_path
 from rope_shim.core.tomlfile import TomlFile
 
@@ -21,34 +21,65 @@ FORMAT = 1
 @lru_cache(maxsize=1)
 def builtin() -> dict[str, Patch]:
     """The shipped patches by id, in the order in which they compose."""
-    return _overlay({}, TomlFile.read(manifest_path()), shipped=True)
+    file = TomlFile.read(manifest_path())
+    newest = file.data.pop("newest")
+    for patch_id, entry in file.data["patches"].items():
+        entry["module"] = "rope_shim.patches." + patch_id.replace("-", "_")
+        _fill_in_newest(entry, newest)
+    return _overlay({}, file)
 
 
 def load(site_config: str) -> dict[str, Patch]:
     if not site_config:
         return builtin()
     path = Path(os.path.abspath(os.path.expanduser(site_config)))
-    return _overlay(builtin(), TomlFile.read(path), shipped=False)
+    return _overlay(builtin(), TomlFile.read(path))
 
 
-def _overlay(base: dict[str, Patch], file: TomlFile, *, shipped: bool) -> dict[str, Patch]:
+def _fill_in_newest(entry: dict[str, Any], newest: dict[str, str]) -> None:
+    """A range with no upper bound ends with the newest minor release that has been tested."""
+    for name, releases in entry["requires"].items():
+        if "<" not in releases:
+            major, minor, _ = newest[name].split(".", 2)
+            entry["requires"][name] = f"{releases},<{major}.{int(minor) + 1}"
+            entry["upstream"] = entry["upstream"].replace(f"{{{name}}}", newest[name])
+
+
+def _overlay(base: dict[str, Patch], file: TomlFile) -> dict[str, Patch]:
     patches = dict(base)
     for patch_id, entry in _entries(file).items():
         fields = _convert(file, patch_id, entry)
-        if shipped:
-            fields["module"] = "rope_shim.patches." + patch_id.replace("-", "_")
-        elif fields.get("module", "").endswith(".py"):
+        if fields.get("module", "").endswith(".py"):
             fields["module"] = str(file.path.parent / fields["module"])
-
         if patch_id in patches:
-            # Narrowing one package's range must not drop the others.
-            fields["requires"] = {**patches[patch_id].requires, **fields.get("requires", {})}
-            patches[patch_id] = dataclasses.replace(patches[patch_id], **fields)
+            patches[patch_id] = _changed(patches[patch_id], fields)
         else:
             _check_new(file, patch_id, fields, known=patches)
             patches[patch_id] = Patch(id=patch_id, **fields)
-        _check_needs(file, patch_id, patches)
+        _check_order(file, patch_id, patches)
     return patches
+
+
+def _changed(patch: Patch, fields: dict[str, Any]) -> Patch:
+    # Narrowing one package's range must not drop the others.
+    fields["requires"] = {**patch.requires, **fields.get("requires", {})}
+    hooks = fields.get("hooks", patch.hooks)
+    if fields.get("module", patch.module) == patch.module:
+        fields["hooks"] = tuple(_served_as_shipped(hook, patch) for hook in hooks)
+    else:  # the site's own code, which has none of our functions and has promised nothing
+        fields.setdefault("hooks", tuple(Hook(hook.module, hook.releases) for hook in hooks))
+        fields.setdefault("acts", "")
+    return dataclasses.replace(patch, **fields)
+
+
+def _served_as_shipped(hook: Hook, patch: Patch) -> Hook:
+    """A site that restates a hook, or follows its module to another package, names no function."""
+    leaf = "." + hook.module.rpartition(".")[2]
+    alike = [each for each in patch.hooks if each.module == hook.module]
+    alike += [each for each in patch.hooks if each.module.endswith(leaf)]
+    if hook.function or not alike:
+        return hook
+    return dataclasses.replace(hook, function=alike[0].function)
 
 
 def _entries(file: TomlFile) -> dict[str, Any]:
@@ -92,10 +123,14 @@ def _check_new(
         raise file.error(f"the new patch {patch_id} lacks {', '.join(missing)}", patch_id)
 
 
-def _check_needs(file: TomlFile, patch_id: str, patches: dict[str, Patch]) -> None:
-    """A needed patch comes first, which fixes the order of applying and rules out cycles."""
+def _check_order(file: TomlFile, patch_id: str, patches: dict[str, Patch]) -> None:
+    """What a patch needs, or wraps, comes first. That fixes the order and rules out cycles."""
+    patch = patches[patch_id]
+    if not (patch.needs or patch.after):
+        return
     earlier = list(patches)[: list(patches).index(patch_id)]
-    for needed in patches[patch_id].needs:
-        if needed not in earlier:
-            cause = f"needs {needed!r}, which is not defined above{did_you_mean(needed, earlier)}"
-            raise file.error(cause, patch_id, "needs")
+    for key, verb in (("needs", "needs"), ("after", "must come after")):
+        for other in getattr(patch, key):
+            if other not in earlier:
+                cause = f"{verb} {other!r}, which is not defined above"
+                raise file.error(cause + did_you_mean(other, earlier), patch_id, key)

@@ -18,6 +18,7 @@ EVIDENCE = {
     "stand-in": "CPU stand-in for the vendor's op",
     "none": "not stated",
 }
+FIX, SPEED_UP, WARNING = KINDS = ("fix", "speed-up", "warning")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Hook:
 
     module: str
     releases: SpecifierSet
+    function: str = ""  # the patch's function for it, if that is not `apply`
 
     def __str__(self) -> str:
         return f"{self.module} {format_range(self.releases)}".strip()
@@ -41,17 +43,26 @@ class Patch:
     module: str
     requires: Mapping[str, SpecifierSet]
     hooks: tuple[Hook, ...]
+    kind: str = FIX
     unless: Mapping[str, SpecifierSet] = field(default_factory=dict)
     needs: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     condition: str = ""
+    acts: str = ""
     default: bool = True
     enabled: bool | None = None
     details: str = ""
     models: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
     evidence: str = "none"
+    test: str = ""
     upstream: str = ""
+    links: tuple[str, ...] = ()
+
+    def function_for(self, module: str) -> str:
+        """The name of the function that patches this module."""
+        return next(hook.function for hook in self.hooks if hook.module == module) or "apply"
 
     def load(self) -> ModuleType:
         """Imports the module that holds `apply` and `probe`."""

@@ -1,21 +1,30 @@
-"""Decides, from the settings and what is installed, what each patch should do."""
+"""Predicts, from the settings and what is installed, what each patch should do."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 
 from rope_shim.core import manifest
 from rope_shim.core.errors import ConfigError
 from rope_shim.core.packages import Package, find_package, locate
 from rope_shim.core.patch import Hook, Patch, format_range
 from rope_shim.core.settings import CONFIG, DISABLE, ENABLE, Settings
-from rope_shim.core.state import State
+
+
+class Forecast(str, Enum):
+    OFF = "off"
+    STOOD_DOWN = "stood-down"
+    WILL_APPLY = "will-apply"
+    CONDITIONAL = "conditional"
 
 
 @dataclass(frozen=True)
-class Decision:
+class Prediction:
+    """What a patch should do here. `outcomes.py` has what it did."""
+
     patch: Patch
-    state: State
+    forecast: Forecast
     reason: str
     modules: tuple[str, ...] = ()  # what it hooks on this install
     moved: bool = False  # it should apply, but a module that it hooks is not there
@@ -23,14 +32,17 @@ class Decision:
 
     @property
     def active(self) -> bool:
-        return self.state in (State.WILL_APPLY, State.CONDITIONAL, State.PENDING, State.APPLIED)
+        return self.forecast in (Forecast.WILL_APPLY, Forecast.CONDITIONAL)
+
+    def is_same_work(self, other: Prediction) -> bool:
+        return self.active and (self.patch, self.modules) == (other.patch, other.modules)
 
     def as_json(self) -> dict[str, object]:
         patch = self.patch
         return {
             "id": patch.id,
             "version": patch.version,
-            "state": self.state.value,
+            "state": self.forecast.value,
             "reason": self.reason,
         }
 
@@ -39,12 +51,27 @@ class Decision:
 class Plan:
     settings: Settings
     packages: dict[str, Package]  # the installed ones, of those that patches name
-    decisions: dict[str, Decision]
+    predictions: dict[str, Prediction]
     problems: tuple[str, ...]  # bad settings
 
     @property
     def versions(self) -> dict[str, str | None]:
         return {name: package.version or None for name, package in self.packages.items()}
+
+    @property
+    def active(self) -> list[Patch]:
+        return [each.patch for each in self.predictions.values() if each.active]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a server should be told: the problems, and what strict mode lets pass."""
+        unknown = [
+            f"cannot tell which release {package} is, so its patches stand down unless named; "
+            "`rope-shim verify` shows which ones it needs"
+            for package in self.packages.values()
+            if package.release is None and not self.settings.inert
+        ]
+        return [*self.problems, *unknown]
 
 
 def make_plan(settings: Settings) -> Plan:
@@ -60,44 +87,44 @@ def make_plan(settings: Settings) -> Plan:
     names = {name for patch in patches.values() for name in (*patch.requires, *patch.unless)}
     packages = {name: found for name in sorted(names) if (found := find_package(name))}
 
-    decisions: dict[str, Decision] = {}
+    predictions: dict[str, Prediction] = {}
     for patch in patches.values():
         if config_error and not settings.inert:
-            decisions[patch.id] = Decision(patch, State.OFF, f"{CONFIG} cannot be used")
+            predictions[patch.id] = Prediction(patch, Forecast.OFF, f"{CONFIG} cannot be used")
         else:
-            decisions[patch.id] = _decide(patch, settings, packages, decisions)
+            predictions[patch.id] = _predict(patch, settings, packages, predictions)
     # `all` is the way out of any trouble, so it silences bad settings too.
-    return Plan(settings, packages, decisions, () if settings.inert else tuple(problems))
+    return Plan(settings, packages, predictions, () if settings.inert else tuple(problems))
 
 
-def _decide(
-    patch: Patch, settings: Settings, packages: dict[str, Package], earlier: dict[str, Decision]
-) -> Decision:
+def _predict(
+    patch: Patch, settings: Settings, packages: dict[str, Package], earlier: dict[str, Prediction]
+) -> Prediction:
     if reason := _why_off(patch, settings):
-        return Decision(patch, State.OFF, reason)
+        return Prediction(patch, Forecast.OFF, reason)
     if reason := _why_never(patch, packages):
-        return Decision(patch, State.STOOD_DOWN, reason, forcible=False)
+        return Prediction(patch, Forecast.STOOD_DOWN, reason, forcible=False)
     out_of_range = _why_out_of_range(patch, packages)
     if out_of_range and not settings.forces(patch.id):
-        return Decision(patch, State.STOOD_DOWN, out_of_range)
+        return Prediction(patch, Forecast.STOOD_DOWN, out_of_range)
     if reason := _why_unsupported(patch, earlier):
-        return Decision(patch, State.STOOD_DOWN, reason)
+        return Prediction(patch, Forecast.STOOD_DOWN, reason)
 
     modules = tuple(hook.module for hook in patch.hooks if _is_due(hook, packages))
     missing = [module for module in modules if locate(module) is None]
     if missing or not modules:
         reason = f"its target has moved: there is no module {(missing or patch.hooks)[0]}"
-        return Decision(patch, State.STOOD_DOWN, reason, moved=True, forcible=False)
+        return Prediction(patch, Forecast.STOOD_DOWN, reason, moved=True, forcible=False)
 
     reason = ", ".join(str(packages[name]) for name in patch.requires)
     reason += f" is untested, but {ENABLE} names this patch" if out_of_range else " is in range"
     conditions = [f"on {' or '.join(patch.devices)}"] if patch.devices else []
     conditions += [patch.condition] if patch.condition else []
     if conditions:
-        return Decision(
-            patch, State.CONDITIONAL, f"{reason}; acts {', '.join(conditions)}", modules
+        return Prediction(
+            patch, Forecast.CONDITIONAL, f"{reason}; acts {', '.join(conditions)}", modules
         )
-    return Decision(patch, State.WILL_APPLY, reason, modules)
+    return Prediction(patch, Forecast.WILL_APPLY, reason, modules)
 
 
 def _why_off(patch: Patch, settings: Settings) -> str:
@@ -132,7 +159,7 @@ def _why_out_of_range(patch: Patch, packages: dict[str, Package]) -> str:
     return ""
 
 
-def _why_unsupported(patch: Patch, earlier: dict[str, Decision]) -> str:
+def _why_unsupported(patch: Patch, earlier: dict[str, Prediction]) -> str:
     lacking = [needed for needed in patch.needs if not earlier[needed].active]
     return f"needs {lacking[0]}, which does not apply" if lacking else ""
 

@@ -12,7 +12,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from rope_shim.core.errors import did_you_mean
-from rope_shim.core.patch import EVIDENCE, Hook
+from rope_shim.core.patch import EVIDENCE, KINDS, Hook
 
 DEVICES = ("cpu", "cuda", "rocm", "xpu", "npu", "hpu", "rbln", "tpu")
 REQUIRED = ("version", "summary", "module", "requires", "hooks")
@@ -79,10 +79,10 @@ def _bounded_ranges(value: Any) -> dict[str, SpecifierSet]:
 def _hooks(value: Any) -> tuple[Hook, ...]:
     hooks = []
     for text in _texts(value):
-        parts = re.fullmatch(rf"({_IMPORT_NAME})\s*(.*)", text.strip())
+        parts = re.fullmatch(rf"({_IMPORT_NAME})\s*(.*?)(?:->\s*(\w+))?", text.strip())
         if not parts or "." not in parts[1]:
             raise ValueError(f"holds {text!r}, not the dotted name of a module in a package")
-        hooks.append(Hook(parts[1], _range(parts[2])))
+        hooks.append(Hook(parts[1], _range(parts[2]), parts[3] or ""))
     if not hooks:
         raise ValueError("must name at least one module")
     return tuple(hooks)
@@ -91,6 +91,7 @@ def _hooks(value: Any) -> tuple[Hook, ...]:
 CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "version": _version,
     "summary": _text,
+    "kind": lambda value: _one_of(_text(value), KINDS),
     "details": _text,
     "models": _texts,
     "module": _text,
@@ -99,10 +100,14 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "hooks": _hooks,
     "replaces": _texts,
     "needs": _texts,
+    "after": _texts,
     "devices": lambda value: tuple(_one_of(device, DEVICES) for device in _texts(value)),
     "condition": _text,
+    "acts": _text,
     "default": _boolean,
     "enabled": _boolean,
     "evidence": lambda value: _one_of(_text(value), EVIDENCE),
+    "test": _text,
     "upstream": _text,
+    "links": _texts,
 }

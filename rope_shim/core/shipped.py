@@ -1,4 +1,4 @@
-"""Finds the `patches.toml` that came with the package."""
+"""Finds the data files that came with the package."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 # Resolved, because a strict editable install is a tree of links into the checkout.
 PACKAGE = Path(__file__).resolve().parent.parent
+REPLACES = PACKAGE / "patches" / "replaces.json"
 
 
 def manifest_path() -> Path:
@@ -23,3 +24,11 @@ def hooked_modules() -> frozenset[str]:
     """
     lists = re.findall(r"\nhooks = \[([^\]]*)", manifest_path().read_text(encoding="utf-8"))
     return frozenset(re.findall(r'"([\w.]+)', "".join(lists)))
+
+
+def replaced_by(patch_id: str) -> list[str]:
+    """The functions that the matrix saw this patch replace. `make docs` writes the file."""
+    import json
+
+    names: list[str] = json.loads(REPLACES.read_bytes()).get(patch_id, [])
+    return names

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
+from rope_shim.core.acts import Acts
 from rope_shim.core.errors import ShimError
 
 Function = Callable[..., Any]
@@ -19,8 +20,11 @@ Wrapper = TypeVar("Wrapper", bound=Function)
 class Target:
     """What a patch's `apply` is given: a module that has just loaded, and the means to wrap it."""
 
-    def __init__(self, module: ModuleType, swaps: Swaps, patch_id: str, rank: int) -> None:
+    def __init__(
+        self, module: ModuleType, swaps: Swaps, patch_id: str, rank: int, acts: Acts | None = None
+    ) -> None:
         self.module = module
+        self._acts = acts or Acts()
         self._swaps = swaps
         self._patch_id = patch_id
         self._rank = rank
@@ -41,6 +45,14 @@ class Target:
         """Gives a class the method "Class.name", which it must not have yet."""
         self._swaps.add(self.module, path, function, self._patch_id)
 
+    def acted(self, *, changes_keys: bool, rope: Any = None) -> None:
+        """Records that the patch has really changed the model. Never call it on the hot path.
+
+        `changes_keys` says that the target model's cached keys now differ from stock's. From a
+        rope's constructor pass that `rope`, which vLLM may hand to a later model as well.
+        """
+        self._acts.record(self._patch_id, bool(changes_keys), rope)
+
 
 class Swaps:
     """Every replaced or added attribute in this process."""
@@ -52,13 +64,14 @@ class Swaps:
     def slot(self, module: ModuleType, path: str) -> _Slot:
         owner, name = _resolve(module, path)
         current = _function_at(owner, name)
-        for slot in self._slots:
+        for slot in list(self._slots):
             # A module may hold a function that was wrapped through another module's name for it.
             shared = isinstance(owner, (ModuleType, _Entries))
             if slot.front is current and (slot.owner is owner or shared):
                 return slot
-        self._slots.append(_Slot(module.__name__, path, owner, name))
-        return self._slots[-1]
+        slot = _Slot(module.__name__, path, owner, name)
+        self._slots.append(slot)
+        return slot
 
     def add(self, module: ModuleType, path: str, function: Function, patch_id: str) -> None:
         parent, _, name = path.rpartition(".")
@@ -69,9 +82,11 @@ class Swaps:
         self._added.setdefault(patch_id, []).append((owner, name, function))
 
     def undo(self, patch_id: str) -> None:
-        for slot in reversed(self._slots):
+        for slot in reversed(self._slots_of(patch_id)):
             slot.remove(patch_id)
-        self._slots = [slot for slot in self._slots if slot.layers]
+            if not slot.layers:
+                with contextlib.suppress(ValueError):  # two threads may undo one patch
+                    self._slots.remove(slot)
         for owner, name, function in self._added.pop(patch_id, ()):
             if vars(owner).get(name) is function:
                 delattr(owner, name)
@@ -80,9 +95,18 @@ class Swaps:
         """The targets of this patch that something else has replaced since."""
         return [
             f"{slot.module_name}.{slot.path}"
-            for slot in self._slots
-            if any(layer[1] == patch_id for layer in slot.layers) and not slot.is_reachable()
+            for slot in self._slots_of(patch_id)
+            if not slot.is_reachable()
         ]
+
+    def paths(self, patch_id: str) -> list[str]:
+        """What this patch has wrapped or added."""
+        added = [f"{owner.__name__}.{name}" for owner, name, _ in self._added.get(patch_id, ())]
+        return sorted({*added, *(slot.path for slot in self._slots_of(patch_id))})
+
+    def _slots_of(self, patch_id: str) -> list[_Slot]:
+        slots = list(self._slots)
+        return [slot for slot in slots if any(layer[1] == patch_id for layer in slot.layers)]
 
 
 class _Slot:

@@ -45,6 +45,7 @@ def connect(engine: Engine) -> None:
     def init_worker(original: Function, *args: Any, **kwargs: Any) -> None:
         engine.sync()
         engine.freeze()
+        engine.acts.start_model()
         if difference := _difference_from_driver(engine):
             engine.fault(f"THIS WORKER'S PATCHES DIFFER FROM ITS DRIVER'S: {difference}")
         original(*args, **kwargs)

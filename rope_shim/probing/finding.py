@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,25 @@ def defect_if_raises(*kinds: type[Exception]) -> Iterator[None]:
         yield
     except kinds as error:
         raise _Defect(describe(error)) from error
+
+
+Probe = Callable[[], Finding]
+
+
+def in_vllm(custom_ops: str = "none") -> Callable[[Probe], Probe]:
+    """Runs a probe inside `testbed.vllm_context`, which is imported only then."""
+
+    def decorate(probe: Probe) -> Probe:
+        @functools.wraps(probe)
+        def in_context() -> Finding:
+            from rope_shim.probing.fixtures import testbed
+
+            with testbed.vllm_context(custom_ops):
+                return probe()
+
+        return in_context
+
+    return decorate
 
 
 def run_probe(patch: Patch) -> Finding:

@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import json
-import os
-import signal
-import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
 
 from rope_shim.core.packages import locate
-from rope_shim.core.settings import DISABLE, LOG, STRICT
-from rope_shim.probing.child import MARK
+from rope_shim.core.settings import DISABLE
+from rope_shim.probing import process
 from rope_shim.probing.finding import CRASHED, HUNG, Finding
 
-QUIET_AND_OFFLINE = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    LOG: "error",
-    STRICT: "0",
-}
 _IMPORT_TIMEOUT = 300.0
 
 
@@ -37,13 +22,6 @@ class Run:
     device: str = ""
     findings: dict[str, Finding] = field(default_factory=dict)
     states: dict[str, tuple[str, str]] = field(default_factory=dict)  # what the engine recorded
-
-
-def child_command(module: str, *args: str) -> list[str]:
-    """Calls the module's `main` on this process's path, so that both see the same vLLM."""
-    start = "import json, sys; sys.path[:] = json.loads(sys.argv[1])"
-    code = f"{start}; from {module} import main; main(*sys.argv[2:])"
-    return [sys.executable, "-c", code, json.dumps(sys.path), *args]
 
 
 def run_both_ways(
@@ -72,47 +50,16 @@ async def _complete(
         progress(patch_id)
 
     while remaining := [patch_id for patch_id in patch_ids if patch_id not in run.findings]:
-        with tempfile.TemporaryFile() as log:
-            child = await asyncio.create_subprocess_exec(
-                *child_command("rope_shim.probing.child", *remaining),
-                env={**os.environ, **QUIET_AND_OFFLINE, **run.variables},
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
-            at_stake, limit = remaining, max(timeout, _IMPORT_TIMEOUT)
+        async with process.start("rope_shim.probing.child", remaining, run.variables) as child:
+            at_stake = remaining
             try:
-                run.device = (await asyncio.wait_for(_next_event(child), limit))["device"]
+                run.device = (await child.receive(max(timeout, _IMPORT_TIMEOUT)))["device"]
                 for patch_id in remaining:
-                    at_stake, limit = [patch_id], timeout
-                    event = await asyncio.wait_for(_next_event(child), limit)
+                    at_stake = [patch_id]
+                    event = await child.receive(timeout)
                     run.states[patch_id] = event["state"], event["reason"]
                     record(patch_id, Finding(**event["finding"]))
-            except asyncio.TimeoutError:
+            except (process.Hung, process.Died) as error:
+                outcome = HUNG if isinstance(error, process.Hung) else CRASHED
                 for patch_id in at_stake:
-                    record(patch_id, Finding(HUNG, detail=f"no answer within {limit:g} s"))
-            except EOFError:
-                cause = cause_of_death(await child.wait(), log)
-                for patch_id in at_stake:
-                    record(patch_id, Finding(CRASHED, detail=cause))
-            finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                await child.wait()
-
-
-async def _next_event(child: asyncio.subprocess.Process) -> Any:
-    assert child.stdout is not None
-    while line := (await child.stdout.readline()).decode(errors="replace"):
-        if line.startswith(MARK):
-            return json.loads(line[len(MARK) :])
-    raise EOFError
-
-
-def cause_of_death(code: int, log: IO[bytes]) -> str:
-    if code < 0:
-        return f"the process was killed: {signal.strsignal(-code)}"
-    log.seek(0)
-    last_lines = log.read().decode(errors="replace").strip().splitlines()[-1:]
-    return ": ".join([f"the process exited with code {code}", *last_lines])
+                    record(patch_id, Finding(outcome, detail=str(error)))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from rope_shim.core.plan import Decision, Plan
+from rope_shim.core.patch import FIX
+from rope_shim.core.plan import Forecast, Plan, Prediction
 from rope_shim.core.settings import CONFIG, DISABLE, ENABLE
-from rope_shim.core.state import State
 from rope_shim.probing.finding import ABSENT, CRASHED, HUNG, RIGHT, Finding
 
 FIXED, NOT_NEEDED, STILL_WRONG, MADE_WORSE = "fixed", "not needed", "still wrong", "made worse"
 OPT_IN = "opt-in"  # it would change the result, and nobody has asked for it
+OPTIONAL = "optional"  # a speed-up or a warning that is not on
 FAILURES = (STILL_WRONG, MADE_WORSE, CRASHED, HUNG)
 
 
-def judge(decision: Decision, before: Finding, after: Finding) -> str:
+def judge(prediction: Prediction, before: Finding, after: Finding, in_place: bool) -> str:
     for finding in (after, before):
         if finding.outcome in (CRASHED, HUNG):  # it says nothing about the patch either way
             return finding.outcome
@@ -25,17 +26,19 @@ def judge(decision: Decision, before: Finding, after: Finding) -> str:
         return MADE_WORSE
     if before.error is not None and after.error is not None and after.error > 1.05 * before.error:
         return MADE_WORSE
-    if decision.state is State.OFF and not decision.patch.default:
+    if prediction.forecast is Forecast.OFF and not prediction.patch.default:
         return OPT_IN
+    if not in_place and prediction.patch.kind != FIX:
+        return OPTIONAL
     return STILL_WRONG
 
 
 def how_to_turn_on(plan: Plan, patch_id: str) -> str:
     """The change of settings that would apply this patch; empty if it is on, or none would."""
-    blocked = [each for each in _with_needs(plan, patch_id) if not plan.decisions[each].active]
-    if not blocked or not all(plan.decisions[each].forcible for each in blocked):
+    blocked = [each for each in _with_needs(plan, patch_id) if not plan.predictions[each].active]
+    if not blocked or not all(plan.predictions[each].forcible for each in blocked):
         return ""
-    if any(CONFIG in plan.decisions[each].reason for each in blocked) and plan.problems:
+    if any(CONFIG in plan.predictions[each].reason for each in blocked) and plan.problems:
         return f"repair the file in {CONFIG}"
     if disabled := [each for each in blocked if plan.settings.disables(each)]:
         return f"take {', '.join(disabled)} out of {DISABLE}"
@@ -43,5 +46,5 @@ def how_to_turn_on(plan: Plan, patch_id: str) -> str:
 
 
 def _with_needs(plan: Plan, patch_id: str) -> list[str]:
-    needs = plan.decisions[patch_id].patch.needs
+    needs = plan.predictions[patch_id].patch.needs
     return [*(each for needed in needs for each in _with_needs(plan, needed)), patch_id]

@@ -1,155 +1,63 @@
-"""Turns a config's rope settings into float64 frequencies, reading them as transformers 5 does."""
+"""The formulas of rope scaling that fixes need.
+
+`probing/reference` states them a second time on purpose: a slip here must fail a probe.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 
-from rope_shim.rotary import reference
-from rope_shim.rotary.sections import frequency_axes
-
-TRAINED = "original_max_position_embeddings"
+from rope_shim.rotary.spec import RopeSpec
 
 
-@dataclass(frozen=True)
-class Spec:
-    """One rope. `settings` is spelled as `rope_parameters`."""
-
-    head_size: int
-    max_position: int
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    neox: bool = True
-
-    def get(self, name: str, default: Any = None) -> Any:
-        """A null counts as not given."""
-        value = self.settings.get(name)
-        return default if value is None else value
-
-    def but(self, **changes: Any) -> Spec:
-        return replace(self, settings={**self.settings, **changes})
-
-    @property
-    def kind(self) -> str:
-        return str(self.get("rope_type", "default"))
-
-    @property
-    def theta(self) -> float:
-        return float(self.get("rope_theta", 10000))
-
-    @property
-    def width(self) -> int:
-        return int(self.head_size * self.get("partial_rotary_factor", 1))
-
-    @property
-    def trained(self) -> int:
-        return int(self.get(TRAINED, self.max_position))
-
-    @property
-    def factor(self) -> float:
-        return float(self.get("factor", self.max_position / self.trained))
-
-    @property
-    def axes(self) -> list[int] | None:
-        sections = self.get("mrope_section")
-        return frequency_axes(sections, self.get("mrope_interleaved", False)) if sections else None
+def yarn_gain(factor: float, mscale: float = 1) -> float:
+    return 1 + 0.1 * mscale * math.log(max(factor, 1))
 
 
-def rotate(spec: Spec, vectors: torch.Tensor, positions: torch.Tensor, length: int) -> torch.Tensor:
-    """Rotates tokens of a sequence that is `length` long."""
-    freqs, axes = frequencies(spec, length), spec.axes if positions.ndim == 2 else None
-    return reference.rotate(
-        vectors, positions, freqs, spec.head_size, gain=gain(spec), neox=spec.neox, axes=axes
-    )
+def longrope_gain(factor: float, trained: int) -> float:
+    return math.sqrt(1 + math.log(max(factor, 1)) / math.log(trained))
 
 
-def frequencies(spec: Spec, length: int) -> torch.Tensor:
-    """Only dynamic NTK and LongRoPE depend on the sequence's length."""
-    return KINDS[spec.kind](spec, length)
-
-
-def gain(spec: Spec) -> float:
-    """What cos and sin are multiplied by."""
-    if spec.kind not in ("yarn", "deepseek_yarn", "longrope"):
-        return 1.0
-    if spec.get("attention_factor") is not None:
-        return float(spec.get("attention_factor"))
+def configured_gain(spec: RopeSpec) -> float:
+    """What YaRN's or LongRoPE's settings ask cos and sin to be multiplied by."""
+    stated = spec.get("attention_factor")
+    if stated is not None:
+        return float(stated)
     if spec.kind == "longrope":
-        return math.sqrt(1 + math.log(spec.factor, spec.trained)) if spec.factor > 1 else 1.0
-    over, under = spec.get("mscale"), spec.get("mscale_all_dim")
-    if over and under:
-        return reference.yarn_gain(spec.factor, over) / reference.yarn_gain(spec.factor, under)
-    return reference.yarn_gain(spec.factor)
+        return longrope_gain(spec.factor, spec.trained)
+    pair = spec.get("mscale"), spec.get("mscale_all_dim")
+    over, under = pair if all(pair) else (1, 0)
+    return yarn_gain(spec.factor, over) / yarn_gain(spec.factor, under)
 
 
-def ntk_frequencies(width: int, theta: float, stretch: float) -> torch.Tensor:
-    """Raises the base until the slowest pair is `stretch` times slower."""
-    return reference.frequencies(width, theta * stretch ** (width / (width - 2)))
-
-
-def dynamic_stretch(factor: float, length: float, trained: int) -> float:
-    return 1 + factor * max(length / trained - 1, 0)
-
-
-def _plain(spec: Spec, length: int) -> torch.Tensor:
-    return reference.frequencies(spec.width, spec.theta)
-
-
-def _linear(spec: Spec, length: int) -> torch.Tensor:
-    return _plain(spec, length) / spec.factor
-
-
-def _dynamic(spec: Spec, length: int) -> torch.Tensor:
-    trained = spec.get("max_trained_positions", spec.max_position)
-    stretch = spec.get("alpha") or dynamic_stretch(spec.factor, length, trained)
-    return ntk_frequencies(spec.width, spec.theta, stretch)
-
-
-def _fixed_ntk(spec: Spec, length: int) -> torch.Tensor:
-    """Su's fixed and mixed NTK, which transformers lacks."""
-    pairs = spec.width // 2
-    share = torch.arange(1, pairs + 1, dtype=torch.float64, device="cpu") / pairs
-    return _plain(spec, length) / spec.factor ** (share ** spec.get("mixed_b", 1))
-
-
-def _yarn(spec: Spec, length: int) -> torch.Tensor:
-    fast, slow = spec.get("beta_fast") or 32, spec.get("beta_slow") or 1
-    return reference.yarn_frequencies(
-        spec.width, spec.theta, spec.factor, spec.trained, fast, slow, spec.get("truncate", True)
+def unrounded_ramp(
+    beta_fast: float, beta_slow: float, width: int, theta: float, trained: int
+) -> tuple[float, float]:
+    """The pairs between which YaRN blends, under `truncate: false`."""
+    first, last = (
+        width / 2 * math.log(trained / (2 * math.pi * turns), theta)
+        for turns in (beta_fast, beta_slow)
     )
+    return max(first, 0), min(last, width - 1)
 
 
-def _llama3(spec: Spec, length: int) -> torch.Tensor:
-    plain = _plain(spec, length)
-    low, high = spec.settings["low_freq_factor"], spec.settings["high_freq_factor"]
-    turns = plain * spec.trained / (2 * math.pi)
-    kept = ((turns - low) / ((high - low) or 1e-9)).clamp(0, 1)
-    return plain * (kept + (1 - kept) / spec.factor)
+def unrounded_yarn_frequencies(spec: RopeSpec) -> torch.Tensor:
+    turns = spec.get("beta_fast") or 32, spec.get("beta_slow") or 1
+    first, last = unrounded_ramp(*turns, spec.width, spec.theta, spec.trained)
+    plain = _frequencies(spec.width, spec.theta)
+    ramp = torch.arange(len(plain), dtype=torch.float64, device="cpu").sub(first)
+    return torch.lerp(plain, plain / spec.factor, ramp.div((last - first) or 0.001).clamp(0, 1))
 
 
-def _longrope(spec: Spec, length: int) -> torch.Tensor:
-    factors = spec.settings["long_factor" if length > spec.trained else "short_factor"]
-    return _plain(spec, length) / torch.tensor(factors, dtype=torch.float64, device="cpu")
+def dynamic_frequencies(spec: RopeSpec) -> torch.Tensor:
+    """Dynamic NTK's, at the configured length."""
+    trained = spec.get("max_trained_positions", spec.max_position)
+    stretch = max(spec.factor * spec.max_position / trained - spec.factor + 1, 1)
+    return _frequencies(spec.width, spec.theta * stretch ** (spec.width / (spec.width - 2)))
 
 
-def _proportional(spec: Spec, length: int) -> torch.Tensor:
-    """The whole head's frequencies, of which only the fastest turn."""
-    freqs = reference.frequencies(spec.head_size, spec.theta) / spec.get("factor", 1)
-    freqs[spec.width // 2 :] = 0
-    return freqs
-
-
-KINDS: dict[str, Callable[[Spec, int], torch.Tensor]] = {
-    "default": _plain,
-    "linear": _linear,
-    "dynamic": _dynamic,
-    "ntk": _fixed_ntk,
-    "yarn": _yarn,
-    "deepseek_yarn": _yarn,
-    "llama3": _llama3,
-    "longrope": _longrope,
-    "proportional": _proportional,
-}
+def _frequencies(width: int, theta: float) -> torch.Tensor:
+    exponents = torch.arange(0, width - 1, 2, dtype=torch.float64, device="cpu") / width
+    return float(theta) ** -exponents

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 
-def frequency_axes(sections: Sequence[int], interleaved: bool = False) -> list[int]:
-    """Chunked sections read TTTHHWW; interleaved ones THWTHWT, with time taking what is left."""
-    if not interleaved:
-        return [axis for axis, count in enumerate(sections) for _ in range(count)]
-    return [index % 3 if index < 3 * sections[index % 3] else 0 for index in range(sum(sections))]
-
-
 def axis_columns(sections: Sequence[int], interleaved: bool = False) -> list[slice]:
-    """The frequencies of each axis after the first, which has all the others."""
+    """The frequencies of each axis after the first, which has all the others.
+
+    Chunked sections read TTTHHWW; interleaved ones THWTHWT.
+    """
     if interleaved:
         return [slice(axis, 3 * sections[axis], 3) for axis in (1, 2)]
     return [
         slice(sum(sections[:axis]), sum(sections[: axis + 1])) for axis in range(1, len(sections))
     ]
+
+
+def column_axes(sections: Sequence[int], interleaved: bool = False) -> list[int]:
+    """The axis of each column of a table: first for cos, then again for sin."""
+    axes = [0] * sum(sections)
+    for axis, columns in enumerate(axis_columns(sections, interleaved), 1):
+        axes[columns] = [axis] * len(axes[columns])
+    return axes * 2

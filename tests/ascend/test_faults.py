@@ -7,12 +7,14 @@ import pytest
 import torch
 import torch_npu
 
+from rope_shim.compat.ascend import is_310p
+from rope_shim.compat.features import rotary_module
 from rope_shim.core.packages import find_package
-from rope_shim.patches import fused, releases, testbed
-from rope_shim.patches.ascend import examples, vendor
-from rope_shim.patches.op_count import count_ops
-from rope_shim.rotary import reference
-from tests.switches import switched
+from rope_shim.patches import _fused
+from rope_shim.probing import reference
+from rope_shim.probing.fixtures import ascend, testbed
+from rope_shim.probing.fixtures.op_count import count_ops
+from rope_shim.probing.switches import switched
 
 RELEASE = find_package("vllm_ascend").release.minor
 on_310p = pytest.mark.skipif(torch_npu.chip() != "310P", reason="another chip")
@@ -28,20 +30,20 @@ def new_process():
 
 def is_right(run):
     torch_npu.atb_table = None
-    return examples.worst({"case": lambda: run() / 3}).outcome == "right"  # room for bfloat16
+    return ascend.worst({"case": lambda: run() / 3}).outcome == "right"  # room for bfloat16
 
 
 def diverted(run):
-    with mock.patch.object(fused, "forward", wraps=fused.forward) as ours:
+    with mock.patch.object(_fused, "forward", wraps=_fused.forward) as ours:
         assert is_right(run)
     return ours.called
 
 
 def run_widths(head, width, *, neox=True, thetas=(10000,), yarn=False, **options):
     """The last of these ropes, after each of the others has run."""
-    with examples.fresh_worker() as ops:
-        examples.allocate_buffer(ops, width, torch.float16)
-        build = partial(examples.plain_class(), dtype=torch.float16)
+    with ascend.fresh_worker() as ops:
+        ascend.allocate_buffer(ops, width, torch.float16)
+        build = partial(ascend.plain_class(), dtype=torch.float16)
         if yarn:
             build = partial(ops.AscendYaRNRotaryEmbedding, scaling_factor=1, dtype=torch.float16)
         ropes = [build(head, width, 64, theta, neox) for theta in thetas]
@@ -56,14 +58,14 @@ def run_widths(head, width, *, neox=True, thetas=(10000,), yarn=False, **options
 
 
 def run_without_mrope_module():
-    with examples.fresh_worker():
+    with ascend.fresh_worker():
         stage = torch.nn.Identity()
-        stage.__module__ = examples.mrope_class().__module__
-        examples.prepare_mrope(stage, torch.zeros(3, 1, dtype=torch.long))
+        stage.__module__ = ascend.mrope_class().__module__
+        ascend.prepare_mrope(stage, torch.zeros(3, 1, dtype=torch.long))
     return 0.0
 
 
-plain, mrope = examples.run_plain, examples.run_mrope
+plain, mrope = ascend.run_plain, ascend.run_mrope
 # Each case, and the vllm-ascend minors that get it wrong.
 ALL, HAS_310P_ROPE, HAS_310P_MROPE = range(99), range(15, 99), range(20, 99)
 ON_FUSED_MROPE = {13, *HAS_310P_MROPE}
@@ -119,8 +121,8 @@ def test_gptj_mrope_on_a2():
 
 def test_what_the_vendor_gets_right_stays_with_the_vendor():
     assert not diverted(plain)
-    assert diverted(mrope) == (vendor.is_310p() and RELEASE < 20)
-    if vendor.is_310p():
+    assert diverted(mrope) == (is_310p() and RELEASE < 20)
+    if is_310p():
         assert not diverted(partial(run_widths, 96, 96, neox=False))
         assert diverted(partial(plain, drafting=True)) == (RELEASE < 23)
 
@@ -139,14 +141,14 @@ def test_the_opt_in_takes_everything_in_one_launch_and_spares_the_op_that_rememb
 @pytest.mark.parametrize("neox", [True, False])
 @pytest.mark.parametrize("kind", ["plain", "mrope"])
 def test_compiled_agrees_with_eager(kind, neox):
-    with examples.fresh_worker() as ops:
-        examples.allocate_buffer(ops, 128, torch.float16)
+    with ascend.fresh_worker() as ops:
+        ascend.allocate_buffer(ops, 128, torch.float16)
         if kind == "plain":
-            rope = examples.plain_class()(128, 128, 64, 1e4, neox, torch.float16)
+            rope = ascend.plain_class()(128, 128, 64, 1e4, neox, torch.float16)
             positions, prepare = torch.arange(5), ops.update_cos_sin
         else:
-            rope = examples.mrope_class()(128, 128, 64, 1e4, neox, torch.float16, examples.SECTIONS)
-            positions, prepare = torch.arange(15).view(3, 5), partial(examples.prepare_mrope, rope)
+            rope = ascend.mrope_class()(128, 128, 64, 1e4, neox, torch.float16, ascend.SECTIONS)
+            positions, prepare = torch.arange(15).view(3, 5), partial(ascend.prepare_mrope, rope)
         torch.compiler.reset()
         compiled, query = (
             torch.compile(rope, fullgraph=True, backend="eager"),
@@ -162,9 +164,9 @@ def test_compiled_agrees_with_eager(kind, neox):
 @pytest.mark.parametrize("gain", [{"attention_factor": 0.9}, {"mscale": 1, "mscale_all_dim": 1}])
 def test_the_vendors_yarn_class_takes_what_the_yarn_patches_pass_on(gain):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, **gain}
-    with examples.fresh_worker() as ops:
+    with ascend.fresh_worker() as ops:
         name, vendors = "YaRNScalingRotaryEmbedding", ops.AscendYaRNRotaryEmbedding
-        with testbed.replaced(releases.rotary_module(), name, vendors):
+        with testbed.replaced(rotary_module(), name, vendors):
             rope = testbed.make_rope(128, 64, yarn)
     assert type(rope) is vendors
     assert float(rope.cos_sin_cache[0, 0]) == pytest.approx(gain.get("attention_factor", 1))
@@ -172,9 +174,9 @@ def test_the_vendors_yarn_class_takes_what_the_yarn_patches_pass_on(gain):
 
 @on_310p
 def test_a_graph_with_a_dynamic_batch_gathers_for_positions_that_were_not_prepared():
-    with examples.fresh_worker() as ops:
-        examples.allocate_buffer(ops, 128, torch.float16)
-        rope = examples.plain_class()(128, 128, 64, 1e4, True, torch.float16)
+    with ascend.fresh_worker() as ops:
+        ascend.allocate_buffer(ops, 128, torch.float16)
+        rope = ascend.plain_class()(128, 128, 64, 1e4, True, torch.float16)
         torch.compiler.reset()
         compiled = torch.compile(rope, fullgraph=True, backend="eager")
         ops.update_cos_sin(torch.arange(5))

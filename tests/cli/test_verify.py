@@ -107,3 +107,13 @@ def test_a_probe_that_breaks_on_one_side_proves_nothing(site, result):
     site.add_patch("site.fix", wrapping("scale", "2 * y") + probe(body))
     code, results = verify(site, "site.fix")
     assert (code, results["site.fix"]["verdict"]) == (1, "crashed")
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "code"),
+    [("fix", "still wrong", 1), ("speed-up", "optional", 0), ("warning", "optional", 0)],
+)
+def test_only_a_fix_that_is_off_is_a_failure(site, kind, verdict, code):
+    site.add_patch("site.fix", wrapping("scale", "2 * y") + probe(), kind=kind)
+    returned, results = verify(site, "site.fix", ROPE_SHIM_DISABLE="site.fix")
+    assert (returned, results["site.fix"]["verdict"]) == (code, verdict)

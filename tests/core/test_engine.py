@@ -174,3 +174,40 @@ def test_a_child_process_is_patched_exactly_once(site, method):
 def test_the_log_level_silences_the_applied_lines(site):
     site.add_patch("site.double", DOUBLE)
     assert site.run(IMPORT, ROPE_SHIM_LOG="WARNING").stderr == ""
+
+
+def test_switching_patches_in_a_frozen_process_is_refused(site):
+    site.add_patch("site.double", DOUBLE)
+    code = """
+        from optimum.toy.layers import scale
+        from rope_shim.bootstrap import ENGINE
+        from rope_shim.probing.switches import switched_off
+        with switched_off('site.double'):
+            print(scale(5))
+        print(scale(5))
+        ENGINE.freeze()
+        with switched_off('site.double'):
+            print('entered')
+    """
+    process = site.run(code)
+    assert process.stdout.split() == ["5", "10"]
+    assert "cannot be switched once a worker has started" in process.stderr
+
+
+def test_each_hook_is_served_by_the_function_that_it_names(site):
+    site.write("optimum/toy/other.py", "def scale(x): return x")
+    source = DOUBLE + INCREMENT.replace("def apply", "def for_other")
+    site.add_patch(
+        "site.both", source, hooks=["optimum.toy.layers", "optimum.toy.other >=1 -> for_other"]
+    )
+    code = "from optimum.toy import layers, other; print(layers.scale(5), other.scale(5))"
+    assert site.output(code) == "10 6"
+
+
+@pytest.mark.parametrize(
+    ("keys", "before"), [({"acts": "on a layer"}, "False False"), ({}, "None None")]
+)
+def test_a_patch_has_acted_once_it_says_so(site, keys, before):
+    site.add_patch("site.p", wrapping("Layer.__init__", "target.acted(changes_keys=True)"), **keys)
+    show = "p = rope_shim.status()['patches'][-1]; print(p['acted'], p['changed_keys'])\n"
+    assert site.output(f"{IMPORT}{show}Layer()\n{show}").splitlines() == [before, "True True"]

@@ -51,6 +51,8 @@ def test_however_it_was_saved(load, content):
         (f'{RAMP}devices = ["cdua"]', 2, "did you mean 'cuda'"),
         (f'{RAMP}hooks = ["vllm"]', 2, "dotted name"),
         (f'{RAMP}needs = ["mrope.yarn-truncate"]', 2, "not defined above"),
+        (f'{RAMP}after = ["mtp.rot"]', 2, "must come after 'mtp.rot'"),
+        (f'{RAMP}kind = "speedup"', 2, "did you mean 'speed-up'"),
         (NEW, 1, "lacks requires"),
         (b"\n# caf\xe9", 2, "not UTF-8"),
     ],
@@ -100,10 +102,13 @@ def test_any_value_loads_or_is_refused_at_its_line(load, key, value):
 @pytest.mark.parametrize("patch", manifest.builtin().values(), ids=lambda patch: patch.id)
 def test_a_shipped_patch_is_fully_described(patch):
     source = shipped.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
-    assert "def apply(" in source.read_text()
-    assert "def probe(" in source.read_text()
+    for function in ("probe", *(patch.function_for(hook.module) for hook in patch.hooks)):
+        assert f"def {function}(" in source.read_text()
     assert patch.id.split(".")[0] in ("rope", "mrope", "mtp", "ascend", "gaudi", "rbln")
-    assert all((patch.details, patch.replaces, patch.upstream, patch.evidence != "none"))
+    assert all((patch.details, patch.acts, patch.upstream, patch.evidence != "none"))
+    assert not patch.replaces, "it is generated"
+    assert "{" not in patch.upstream
+    assert all(link.startswith("https://github.com/") for link in patch.links)
 
 
 def test_the_skim_finds_every_hooked_module():

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import torch
 from hypothesis import strategies as st
 
-from rope_shim.rotary import reference
-from rope_shim.rotary.sections import frequency_axes
+from rope_shim.probing import reference
 
 LENGTH = 96
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
@@ -35,7 +34,7 @@ class Call:
         """Runs `forward(positions, query, key, offsets)`, and compares it with the reference."""
         rope = self.rope
         where = self.positions if self.offsets is None else self.positions + self.offsets
-        axes = frequency_axes(rope.mrope_section, rope.mrope_interleaved)
+        axes = reference.frequency_axes(rope.mrope_section, rope.mrope_interleaved)
         options = {
             "gain": rope.gain,
             "neox": rope.is_neox_style,

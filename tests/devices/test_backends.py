@@ -9,8 +9,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from rope_shim.devices.ascend import AscendKernel
 from rope_shim.devices.vllm_kernel import VllmKernel
-from rope_shim.patches import fused
-from rope_shim.patches.op_count import count_ops
+from rope_shim.patches import _fused
+from rope_shim.probing.fixtures.op_count import count_ops
 from rope_shim.rotary.rotate import rotate
 from rope_shim.rotary.table import gather
 from tests.devices import contract
@@ -43,7 +43,7 @@ def test_the_whole_contract_over_sequences_of_calls(backend, sequence):
     # A kernel that is used wrongly is dropped with a warning, and would hide behind torch.
     with mock.patch("rope_shim.devices.backend.logger") as logger:
         for call in sequence:
-            call.check(partial(fused.forward, backend, call.rope))
+            call.check(partial(_fused.forward, backend, call.rope))
     logger.warning.assert_not_called()
 
 

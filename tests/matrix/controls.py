@@ -5,7 +5,7 @@ import hashlib
 import mtp_controls
 import torch
 
-from rope_shim.patches import testbed
+from rope_shim.probing.fixtures import testbed
 
 YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
 ROPES = {
@@ -37,6 +37,5 @@ def rope_digests():
     return digests
 
 
-def digests():
-    drafts = {name: digest(each) for name, each in mtp_controls.tensors().items()}
-    return {**rope_digests(), **drafts}
+def draft_digests():
+    return {name: digest(each) for name, each in mtp_controls.tensors().items()}

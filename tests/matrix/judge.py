@@ -3,9 +3,17 @@
 from fnmatch import fnmatch
 
 from tests.matrix import sweep_judge
+from tests.matrix.digests import HOST
 
 # An opt-in that does the work of others too, and so must be off for them to be missed.
 SUPERSEDES = {"ascend.all-rotary": "ascend.*", "gaudi.all-rotary": "gaudi.*"}
+# Their probes call what this device or this model would not be given, so other tests cover this.
+ACTS_BEYOND_ITS_PROBE = {
+    "mrope.ernie-dispatch",
+    "mrope.triton-gptj",
+    "gaudi.optional-key",
+    "gaudi.position-shapes",
+}
 
 
 def off_together(patch_id):
@@ -16,86 +24,91 @@ def with_needs(patches, patch_id):
     return {patch_id}.union(*(with_needs(patches, each) for each in patches[patch_id].needs))
 
 
-def scenario(name, disabled, probes, whole=False):
+def scenario(name, disabled, probes, **more):
     # A glob turns the opt-ins on but, unlike an id, leaves their ranges in force.
     variables = {"ROPE_SHIM_ENABLE": "*", "ROPE_SHIM_DISABLE": ",".join(sorted(disabled))}
-    return {"name": name, "variables": variables, "probes": list(probes), "whole": whole}
+    return {"name": name, "variables": variables, "probes": list(probes), **more}
 
 
-def plan_processes(row, patches):
-    """Two lists of scenarios, each for one process."""
-    installed = [each for each, patch in patches.items() if row.has_packages(patch)]
-    expected = [each for each in installed if row.expects(patches[each])]
+def plan_processes(row, patches, parts):
+    """Two lists of scenarios, each for one process, that cover whatever involves these parts."""
     if not row.supported:
         return [[scenario("stock", ["all"], [])], [scenario("unsupported", [], [])]]
+    whole = HOST in parts
+    installed = [each for each, patch in patches.items() if row.has_packages(patch)]
+    expected = [each for each in installed if row.expects(patches[each])]
+    changed = [each for each in installed if each in parts]
+    to_prove = [each for each in expected if each in parts]
     alone = [
         scenario(f"only {each}", set(patches) - with_needs(patches, each), [each])
-        for each in expected
+        for each in to_prove
     ]
-    all_but = [scenario(f"all but {each}", off_together(each), expected) for each in expected]
+    all_but = [
+        scenario(f"all but {each}", off_together(each), expected if each in parts else to_prove)
+        for each in (expected if to_prove else ())
+    ]
+    together = scenario("all", [], installed if whole else changed, whole=whole, load=to_prove)
     half = len(all_but) // 2
     return [
-        [scenario("stock", ["all"], installed, whole=True), *alone, *all_but[:half]],
-        [scenario("all", [], installed, whole=True), *all_but[half:]],
+        [scenario("stock", ["all"], changed, whole=whole), *alone, *all_but[:half]],
+        [together, *all_but[half:]],
     ]
 
 
 def faults(row, patches, seen):
-    """Every disagreement, as a sentence. None means that the row is green."""
+    """Every disagreement in what was seen, as a sentence. None means that it is green."""
     if not row.supported:
         states = seen["unsupported"]["states"]
         return [
             f"{each} is {state}" for each, (state, _) in states.items() if state != "stood-down"
         ]
     found = [f"{name}: {problem}" for name, each in seen.items() for problem in each["problems"]]
-    for patch_id, patch in patches.items():
-        if row.expects(patch):
-            found += _faults_in_range(row, patches, patch_id, seen)
-        elif row.has_packages(patch):
-            found += _faults_out_of_range(row, patch, seen)
-    if "vllm" in row.versions:
+    found += [f"a server loads {module}" for module in seen["all"]["probe_code"]]
+    for name, observation in seen.items():
+        for patch_id, finding in observation["findings"].items():
+            outcomes, states = _expectation(row, patches, patch_id, name)
+            state, reason = observation["states"][patch_id]
+            where = f"{patch_id} in '{name}': expected"
+            if outcomes and finding["outcome"] not in outcomes:
+                found.append(f"{where} {' or '.join(outcomes)}, found {finding}")
+            if states and state not in states:
+                found.append(f"{where} {states[0]}, but it is {state} ({reason})")
+    for patch_id in filter(lambda each: f"only {each}" in seen, patches):
+        if (
+            patch_id not in ACTS_BEYOND_ITS_PROBE
+            and patch_id not in seen[f"only {patch_id}"]["acted"]
+        ):
+            found.append(f"{patch_id} cured its probe, and did not record that it acted")
+    if "controls" in seen["all"]:
         found += _faults_of_host(seen["stock"], seen["all"])
-    if row.kind == "vllm":
-        found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
+        if row.kind == "vllm":
+            found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
     return found
 
 
-def _expect(seen, name, patch_id, outcomes, state):
-    finding = seen[name]["findings"][patch_id]
-    if outcomes and finding["outcome"] not in outcomes:
-        yield f"{patch_id} in '{name}': expected {' or '.join(outcomes)}, found {finding}"
-    actual, reason = seen[name]["states"][patch_id]
-    if actual != state:
-        yield f"{patch_id} in '{name}': expected {state}, but it is {actual} ({reason})"
-
-
-def _faults_in_range(row, patches, patch_id, seen):
-    yield from _expect(seen, "stock", patch_id, ["wrong"], "off")
-    yield from _expect(seen, "all", patch_id, ["right"], "applied")
-    yield from _expect(seen, f"only {patch_id}", patch_id, ["right"], "applied")
-    for other in filter(lambda each: row.expects(patches[each]), patches):
-        name = f"all but {other}"
-        if other == patch_id:
-            yield from _expect(seen, name, patch_id, ["wrong"], "off")
-        elif patch_id in off_together(other):
-            continue
-        elif other in with_needs(patches, patch_id):
-            yield from _expect(seen, name, patch_id, ["wrong"], "stood-down")
-        else:
-            yield from _expect(seen, name, patch_id, ["right"], "applied")
-
-
-def _faults_out_of_range(row, patch, seen):
-    yield from _expect(seen, "stock", patch.id, ["right", "absent"], "off")
-    # A patch for another device learns that only when its target is imported, if ever.
-    idle = "pending" if seen["all"]["states"][patch.id][0] == "pending" and patch.devices else ""
-    yield from _expect(seen, "all", patch.id, ["right", "absent"], idle or "stood-down")
+def _expectation(row, patches, patch_id, name):
+    """The outcomes that the patch's probe may have in this scenario, and the patch's states."""
+    patch = patches[patch_id]
+    if not row.expects(patch):
+        # A patch for another device learns that only when its target is imported, if ever.
+        idle = ["stood-down", "pending"] if patch.devices else ["stood-down"]
+        return ["right", "absent"], ["off"] if name == "stock" else idle
+    off = name.removeprefix("all but ") if name.startswith("all but ") else None
+    if name == "stock" or off == patch_id:
+        return ["wrong"], ["off"]
+    if off and patch_id in off_together(off):
+        return [], []
+    if off in with_needs(patches, patch_id):
+        return ["wrong"], ["stood-down"]
+    return ["right"], ["applied"]
 
 
 def _faults_of_host(stock, patched):
     for name, digest in stock["controls"].items():
         if patched["controls"][name] != digest:
             yield f"the shim changed the output of a configuration that no patch claims: {name}"
+    for patch_id in patched["acted_on_controls"]:
+        yield f"{patch_id} says that it acted on a configuration that no patch claims"
     if len(set(stock["cache_keys"])) != 1:
         yield "the compile cache's key changed though no patch is on"
     if len(set(patched["cache_keys"])) != 2:

@@ -4,8 +4,7 @@ import tempfile
 
 import torch
 
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example
+from rope_shim.probing.fixtures import drafts, testbed
 
 FAMILIES = {"deepseek_mtp": "DeepSeek", "glm4_moe_mtp": "Glm4Moe", "glm_ocr_mtp": "GlmOcr"}
 
@@ -19,7 +18,7 @@ def tensors():
             continue
         predictor_class = getattr(testbed.model_module(name), f"{family}MultiTokenPredictor")
         with tempfile.TemporaryDirectory() as folder:
-            predictor = example.build(predictor_class, example.settings(checkpoint=folder))
+            predictor = drafts.build(predictor_class, drafts.settings(checkpoint=folder))
         found[f"{name}, parameters"] = torch.cat([w.flatten() for w in predictor.parameters()])
-        found[f"{name}, logits"], _ = example.draft_step(predictor, *example.inputs())
+        found[f"{name}, logits"], _ = drafts.draft_step(predictor, *drafts.inputs())
     return found

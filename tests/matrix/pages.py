@@ -1,17 +1,31 @@
-"""Writes the two docs pages that come from the manifest and the matrix."""
+"""Writes the files that come from the manifest and the matrix's record. It runs nothing."""
 
 import itertools
+import json
 import textwrap
 
+from rope_shim.core import manifest, shipped
 from rope_shim.core.patch import EVIDENCE, format_ranges
 from tests.environments import ROOT
+from tests.matrix import record
+from tests.matrix.rows import all_rows
 
-CATALOGUE = ROOT / "docs" / "patches.md"
-COMPATIBILITY = ROOT / "docs" / "compatibility.md"
-GENERATED = "<!-- Written by `make matrix`. Edit patches.toml or tests/matrix/pages.py. -->"
+GENERATED = "<!-- Written by `make docs`. Edit patches.toml or tests/matrix/pages.py. -->"
 
 
-def catalogue(patches):
+def generated():
+    """The text of each file, by its path."""
+    patches, recorded = manifest.builtin(), record.read()
+    facts = {patch_id: recorded.get(patch_id, {}) for patch_id in patches}
+    replaces = {patch_id: record.replaces(each) for patch_id, each in facts.items()}
+    return {
+        ROOT / "docs" / "patches.md": catalogue(patches, replaces),
+        ROOT / "docs" / "compatibility.md": compatibility(patches, all_rows(), facts),
+        shipped.REPLACES: json.dumps(replaces, indent=1) + "\n",
+    }
+
+
+def catalogue(patches, replaces):
     lines = [
         "# Patches",
         "",
@@ -20,28 +34,28 @@ def catalogue(patches):
         "`rope-shim explain ID` prints the same for one patch.",
     ]
     for patch in patches.values():
+        test = _code([patch.test]) if patch.test else "its probe"
         facts = {
             "Version": str(patch.version),
-            "Default": "on" if patch.default else "opt-in",
+            "Kind": f"{patch.kind}, {'on by default' if patch.default else 'opt-in'}",
             "Models": ", ".join(patch.models),
             "Releases": _code([format_ranges(patch.requires)]),
             "Not with": _code([format_ranges(patch.unless)] if patch.unless else []),
             "Devices": ", ".join(patch.devices),
-            "Acts": patch.condition,
+            "Applies": patch.condition,
+            "Acts": patch.acts,
             "Needs": _code(patch.needs),
-            "Replaces": _code(patch.replaces),
-            "Tested on": EVIDENCE[patch.evidence],
-            "Upstream": patch.upstream,
+            "Comes after": _code(patch.after),
+            "Replaces": _code(replaces[patch.id]),
+            "Tested on": f"{EVIDENCE[patch.evidence]}, by {test}",
+            "Upstream": " ".join([patch.upstream, *(f"<{link}>" for link in patch.links)]),
         }
         lines += ["", f"## {patch.id}", "", _fill(f"{patch.summary}. {patch.details}"), ""]
         lines += [f"- **{name}:** {value}" for name, value in facts.items() if value]
     return "\n".join(lines) + "\n"
 
 
-def compatibility(patches, rows, results):
-    def stock(row, patch):
-        return results[row.name]["seen"]["stock"]["findings"].get(patch.id, {}).get("outcome")
-
+def compatibility(patches, rows, facts):
     lines = [
         "# Compatibility",
         "",
@@ -54,14 +68,20 @@ def compatibility(patches, rows, results):
             "patch stands down. A span covers the rows between its ends."
         ),
         "",
-        "| Patch | Fixed on | Right without it | No such feature |",
-        "|---|---|---|---|",
+        "| Patch | Fixed on | Right without it | No such feature | Not run |",
+        "|---|---|---|---|---|",
     ]
     for patch in patches.values():
-        cells = [
-            spans(rows, [row for row in rows if stock(row, patch) == outcome])
-            for outcome in ("wrong", "right", "absent")
+        ran = [
+            [row for row in rows if row.name in facts[patch.id].get(each, ())]
+            for each in record.OUTCOMES
         ]
+        due = [row for row in rows if row.expects(patch) and row not in ran[0]]
+        cells = [spans(rows, each) for each in (*ran, due)]
+        if not any(ran):
+            cells[-1] = (
+                cells[-1] or f"Never: no row has {' or '.join(patch.devices) or 'its range'}"
+            )
         lines.append(f"| `{patch.id}` | {' | '.join(cells)} |")
     return "\n".join([*lines, "", rows_section(rows)]) + "\n"
 

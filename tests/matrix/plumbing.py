@@ -8,7 +8,7 @@ import os
 from unittest import mock
 
 from rope_shim.core.packages import locate
-from rope_shim.patches import testbed
+from rope_shim.probing.fixtures import testbed
 
 
 def first_module(*names):

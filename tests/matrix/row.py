@@ -1,6 +1,8 @@
 """One row of the matrix: packages installed together, and what the manifest says of them."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -32,6 +34,13 @@ class Row:
         return {}
 
     @property
+    def standins(self):
+        """The files that stand in for this row's hardware."""
+        folders = map(Path, self.variables.get("PYTHONPATH", "").split(os.pathsep))
+        ours = [each for each in folders if each.is_relative_to(environments.ROOT / "tests")]
+        return [file for folder in ours for file in folder.rglob("*.py")]
+
+    @property
     def supported(self):
         """Below the oldest supported release a defect may be present, and nothing is patched."""
         return Version(self.vllm) >= OLDEST_SUPPORTED
@@ -45,12 +54,16 @@ class Row:
     def leaves_to_vendor(self, patch):
         return any(self._within(name, releases) for name, releases in patch.unless.items())
 
+    def has_device(self, patch):
+        return not patch.devices or self.device in patch.devices
+
+    def is_in_range(self, patch):
+        return all(self._within(name, releases) for name, releases in patch.requires.items())
+
     def expects(self, patch):
         """Whether the patch should apply, worked out apart from the shim's own planner."""
         return (
-            all(self._within(name, releases) for name, releases in patch.requires.items())
-            and not self.leaves_to_vendor(patch)
-            and (not patch.devices or self.device in patch.devices)
+            self.is_in_range(patch) and self.has_device(patch) and not self.leaves_to_vendor(patch)
         )
 
     def _within(self, name, releases):

@@ -1,5 +1,7 @@
 """Chooses the matrix's rows."""
 
+import itertools
+
 from packaging.version import Version
 
 from rope_shim.core import manifest
@@ -47,3 +49,24 @@ def all_rows():
 def find_row(name):
     """A row of the matrix, or else any vLLM release by its version."""
     return next((row for row in all_rows() if row.name == name), None) or Row(name)
+
+
+def edge_rows(patch):
+    """The rows on both sides of each edge of a patch's range, and of its hooks' ranges."""
+    candidates = [row for row in all_rows() if row.supported and row.has_packages(patch)]
+    if set(patch.requires) == {"vllm"}:
+        candidates = [row for row in candidates if row.kind == "vllm"]
+
+    def situation(row):
+        release = row.versions.get("vllm") if row.kind == "vllm" else None
+        hooks = [hook.releases.contains(release) for hook in patch.hooks if release]
+        return row.expects(patch) and (True, hooks)
+
+    chosen = {}
+    for _, group in itertools.groupby(candidates, lambda row: row.kind):
+        alike = list(group)
+        chosen.update(dict.fromkeys(row for row in (alike[0], alike[-1]) if row.expects(patch)))
+        for pair in itertools.pairwise(alike):
+            if situation(pair[0]) != situation(pair[1]):
+                chosen.update(dict.fromkeys(pair))
+    return [row for row in candidates if row in chosen]

@@ -1,57 +1,65 @@
-"""Runs rows, and keeps their results so that an interrupted matrix can resume."""
+"""Runs rows. Results are kept for each patch and row, so only what is out of date runs again."""
 
-import hashlib
 import json
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from pathlib import Path
 
 from rope_shim.core import manifest
 from tests import environments
-from tests.environments import HOME, ROOT
-from tests.matrix import judge
+from tests.environments import HOME
+from tests.matrix import digests, judge
 
 RESULTS = HOME / "results"
 
 
-@lru_cache(maxsize=1)
-def source_digest():
-    """Covers everything that a result depends on."""
-    files = [ROOT / "patches.toml", ROOT / "tests" / "environments.py"]
-    for folder in ("rope_shim", "tests/matrix", "tests/standins"):
-        files += sorted((ROOT / folder).rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def green_result(row):
-    """The row's stored result, if it passed on the code as it is now."""
+def stored(row):
+    """What has been seen on the row, and the digests under which its parts were green."""
     try:
         result = json.loads((RESULTS / f"{row.name}.json").read_text())
-    except (OSError, ValueError):
-        return None
-    return result if result["source"] == source_digest() and not result["faults"] else None
+        return {"seen": result["seen"], "green": result["green"]}
+    except (OSError, ValueError, KeyError):
+        return {"seen": {}, "green": {}}
 
 
-def run_row(row):
-    """Returns the row's faults. An environment that cannot be built is one."""
-    patches = manifest.builtin()
-    result = {"source": source_digest(), "seen": {}}
+def stale_parts(row):
+    """The patches, and perhaps the host's checks, that are not green on the code as it is now."""
+    green = stored(row)["green"]
+    current = digests.of_row(row, manifest.builtin())
+    return [part for part, digest in current.items() if green.get(part) != digest]
+
+
+def run_row(row, parts=None):
+    """Returns the faults of these parts, or of all. An environment that cannot be built is one."""
+    patches, result = manifest.builtin(), stored(row)
+    current = digests.of_row(row, patches)
+    parts = list(current) if parts is None else parts
     try:
         environment = row.build()
         # Two checkouts may share the environments, and each installs its own shim.
         with environments.lock(environment.path.name), ThreadPoolExecutor() as pool:
             environment.install_shim(environments.shim_wheel())
-            processes = judge.plan_processes(row, patches)
-            for seen in pool.map(lambda each: _observe(row, environment, each), processes):
-                result["seen"].update(seen)
-        result["faults"] = judge.faults(row, patches, result["seen"])
+            processes = judge.plan_processes(row, patches, parts)
+            seen = {}
+            for each in pool.map(lambda each: _observe(row, environment, each), processes):
+                seen.update(each)
+        faults = judge.faults(row, patches, seen)
+        _merge(result["seen"], seen)
     except (subprocess.SubprocessError, ChildProcessError) as error:
-        result["faults"] = [str(error)]
+        faults = [str(error)]
+    result["green"].update({part: None if faults else current[part] for part in parts})
     RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{row.name}.json").write_text(json.dumps(result, indent=1))
-    return result["faults"]
+    (RESULTS / f"{row.name}.json").write_text(json.dumps({**result, "faults": faults}, indent=1))
+    return faults
+
+
+def _merge(old, new):
+    for name, observation in new.items():
+        before = old.setdefault(name, {})
+        for key, value in observation.items():
+            by_patch = key in ("findings", "replaces")
+            before[key] = {**before.get(key, {}), **value} if by_patch else value
 
 
 def _observe(row, environment, scenarios):

@@ -7,29 +7,60 @@ file and the import hooks. The rest change the variables in place, as Ray does t
 which saves importing vLLM a hundred times.
 """
 
+import contextlib
 import gc
+import importlib
 import json
 import os
 import sys
 from pathlib import Path
 
 import rope_shim
+from rope_shim.bootstrap import ENGINE
 from rope_shim.core import manifest
 from rope_shim.core.packages import find_package, locate
 from rope_shim.probing.child import probe_here
+from rope_shim.probing.switches import switched
+
+PROBE_CODE = ("rope_shim.probing.fixtures", "rope_shim.probing.reference", "rope_shim.checking")
+
+
+def apply_everywhere(patches):
+    """Imports every module that these patches hook, as no probe does, and says what that did."""
+    for module in {hook.module: None for patch in patches for hook in patch.hooks}:
+        # vllm-ascend's `patch` package rewires the whole process for a real NPU.
+        if locate(module) and not module.startswith("vllm_ascend.patch."):
+            with contextlib.suppress(ImportError):  # it needs a vendor's toolkit
+                importlib.import_module(module)
+    return {
+        "replaces": {patch.id: ENGINE.swaps.paths(patch.id) for patch in patches},
+        "probe_code": [name for name in sys.modules if name.startswith(PROBE_CODE)],
+    }
+
+
+def acted():
+    return [each["id"] for each in rope_shim.status()["patches"] if each["acted"]]
 
 
 def observe(scenario):
-    patches = manifest.builtin()
-    findings = {each: probe_here(patches[each]).as_json() for each in scenario["probes"]}
-    seen = {"findings": findings}
-    if scenario["whole"] and locate("vllm"):
+    patches, seen = manifest.builtin(), {}
+    if "load" in scenario:
+        seen.update(apply_everywhere([patches[each] for each in scenario["load"]]))
+    ENGINE.acts.start_model()
+    seen["findings"] = {each: probe_here(patches[each]).as_json() for each in scenario["probes"]}
+    seen["acted"] = acted()
+    if scenario.get("whole") and locate("vllm"):
         import controls
         import plumbing
         import sweep
 
-        seen.update(controls=controls.digests(), cache_keys=plumbing.cache_keys())
-        seen.update(sweep=sweep.observe())
+        ENGINE.acts.start_model()
+        seen["controls"] = controls.rope_digests()
+        fixes = [each for each in acted() if patches[each].kind == "fix" and patches[each].default]
+        seen["controls"].update(controls.draft_digests())
+        seen.update(
+            acted_on_controls=fixes, cache_keys=plumbing.cache_keys(), sweep=sweep.observe()
+        )
     status = rope_shim.status()
     states = {each["id"]: [each["state"], each["reason"]] for each in status["patches"]}
     return {**seen, "states": states, "problems": status["problems"]}
@@ -47,12 +78,9 @@ def main(output, scenarios):
     first, *rest = json.loads(scenarios)
     results = {first["name"]: observe(first)}
     for scenario in rest:
-        from rope_shim.bootstrap import activate
-
-        os.environ.update(scenario["variables"])
-        activate()
-        results[scenario["name"]] = observe(scenario)
-    if first["name"] == "all" and locate("vllm"):
+        with switched(**scenario["variables"]):
+            results[scenario["name"]] = observe(scenario)
+    if first["name"] == "all" and first["whole"] and locate("vllm"):
         import plumbing
 
         results["all"]["plumbing"] = plumbing.observe()

@@ -16,11 +16,11 @@ from packaging.version import Version
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from rope_shim.checking import compare
+from rope_shim.compat.features import rotary_module
 from rope_shim.core.errors import describe
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.rope import examples
-from rope_shim.rotary import scaling
-from rope_shim.rotary.scaling import TRAINED, Spec
+from rope_shim.probing.fixtures import ropes, testbed
+from rope_shim.probing.reference import scaling
+from rope_shim.probing.reference.scaling import TRAINED, Spec
 
 DRAWS = 2  # of the shape, for each setting
 YARN_SETTINGS = [
@@ -95,7 +95,7 @@ def source_of(function):
 
 def lacking(spec):
     """A feature that the case needs and this release does not claim to have."""
-    module = releases.rotary_module()
+    module = rotary_module()
     optional = {"alpha", "mrope_interleaved", "max_trained_positions"} & set(spec.settings)
     for name in (spec.kind, *optional):
         if f'"{name}"' not in source_of(module.get_rope):
@@ -132,8 +132,8 @@ def against_vllm(spec):
         return f"absent: {feature}"
     served = admitted_length(spec)
     try:
-        with examples.serving(served):
-            rope = examples.build(spec)
+        with ropes.serving(served):
+            rope = ropes.build(spec)
     except Exception as error:
         return f"wrong: {describe(error)}"
     found = compare.compare(rope, spec, served, compare.sample_positions(spec, served, 8))

@@ -4,7 +4,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from rope_shim.core import manifest
-from tests.matrix import judge, rows, run, trial
+from tests.matrix import digests, judge, new_release, rows, run
 
 RAMP = manifest.builtin()["mrope.yarn-ramp"]
 PATCHES = {RAMP.id: RAMP}
@@ -15,6 +15,9 @@ def observation(outcome, state, cache_keys="aa"):
         "findings": {RAMP.id: {"outcome": outcome}},
         "states": {RAMP.id: [state, ""]},
         "problems": [],
+        "probe_code": [],
+        "acted": [RAMP.id],
+        "acted_on_controls": [],
         "controls": {"default": "0"},
         "sweep": {
             "yarn": {"vllm": "wrong" if state == "off" else "right", "transformers": "right"}
@@ -46,6 +49,9 @@ def seen():
         ("stock", {"cache_keys": ["a", "b"]}, "though no patch is on"),
         ("all", observation("wrong", "applied", "ab"), "expected right"),
         ("all", {"controls": {"default": "1"}}, "no patch claims"),
+        ("all", {"probe_code": ["rope_shim.probing.reference"]}, "a server loads"),
+        ("all", {"acted_on_controls": [RAMP.id]}, "says that it acted"),
+        (f"only {RAMP.id}", {"acted": []}, "did not record that it acted"),
         ("all", {"cache_keys": ["a", "a"]}, "ignores the patches"),
         (f"only {RAMP.id}", observation("right", "failed"), "expected applied"),
         (f"all but {RAMP.id}", observation("right", "off"), "expected wrong"),
@@ -74,7 +80,7 @@ def test_an_environment_that_cannot_be_built_is_red(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_OFFLINE", "1")
     row = rows.Row("0.0.0")
     assert "non-zero exit status" in run.run_row(row)[0]
-    assert run.green_result(row) is None
+    assert RAMP.id in run.stale_parts(row)
 
 
 @pytest.mark.parametrize(
@@ -87,4 +93,38 @@ def test_an_environment_that_cannot_be_built_is_red(tmp_path, monkeypatch):
 )
 def test_the_advice_for_a_new_release(before, verdict, advice):
     result = {"before": {"outcome": before}, "after": {"detail": "why"}, "verdict": verdict}
-    assert trial.advice(RAMP, "0.99.0", result).startswith(advice)
+    assert new_release.advice(RAMP, "0.99.0", result).startswith(advice)
+
+
+def test_the_edges_of_a_range_are_few_rows():
+    narrow = dataclasses.replace(RAMP, requires={"vllm": SpecifierSet(">=0.12,<0.17")})
+    assert [row.name for row in rows.edge_rows(narrow)] == ["0.11.2", "0.12.0", "0.16.0", "0.17.0"]
+    assert max(len(rows.edge_rows(patch)) for patch in manifest.builtin().values()) <= 10
+
+
+@pytest.mark.parametrize(
+    ("edited", "release", "stale"),
+    [
+        ("cli/status.py", "0.35.0", set()),
+        ("patches/rbln/static_table.py", "0.35.0", set()),
+        ("patches/mrope/yarn_ramp.py", "0.35.0", {RAMP.id, digests.HOST}),
+        ("patches/mrope/yarn_ramp.py", "0.9.2", {RAMP.id}),
+        ("probing/fixtures/prompts.py", "0.35.0", {"mrope.stray-tokens"}),
+        ("core/swaps.py", "0.35.0", None),
+    ],
+)
+def test_an_edit_makes_stale_only_what_it_can_affect(monkeypatch, edited, release, stale):
+    row, patches, content = rows.Row(release), manifest.builtin(), digests._content
+    before = digests.of_row(row, patches)
+    monkeypatch.setattr(digests, "_content", lambda f: content(f) + b"#" * f.match(edited))
+    changed = {part for part, new in digests.of_row(row, patches).items() if new != before[part]}
+    assert changed == (set(before) if stale is None else stale)
+
+
+def test_one_stale_patch_is_tried_against_each_of_the_others():
+    row, patches = rows.Row("0.35.0"), manifest.builtin()
+    first, second = judge.plan_processes(row, patches, [RAMP.id])
+    probes = {each["name"]: each["probes"] for each in first + second}
+    assert "mtp.rot" in probes.pop(f"all but {RAMP.id}")
+    assert {"stock", "all", f"only {RAMP.id}", "all but mtp.rot"} <= set(probes)
+    assert set(map(tuple, probes.values())) == {(RAMP.id,)}

@@ -1,18 +1,40 @@
+import pytest
+
 from rope_shim.core import manifest
-from tests.matrix import pages, rows
+from tests.matrix import pages, record, rows
+
+PATCHES = manifest.builtin()
 
 
-def test_the_catalogue_agrees_with_the_manifest():
-    assert pages.CATALOGUE.read_text() == pages.catalogue(manifest.builtin()), "run `make matrix`"
+@pytest.mark.parametrize("path", pages.generated(), ids=lambda path: path.name)
+def test_a_generated_file_is_up_to_date(path):
+    assert path.read_text() == pages.generated()[path], "run `make docs`"
 
 
-def test_the_compatibility_table_agrees_with_the_manifest():
-    text, all_rows = pages.COMPATIBILITY.read_text(), rows.all_rows()
-    table = [line.split("|") for line in text.splitlines() if line.startswith("| `")]
-    measured = {cells[1].strip(" `"): cells[2].strip() for cells in table}
-    declared = {
-        patch.id: pages.spans(all_rows, [row for row in all_rows if row.expects(patch)])
-        for patch in manifest.builtin().values()
-    }
-    assert measured == declared, "run `make matrix`"
-    assert pages.rows_section(all_rows) in text
+@pytest.mark.parametrize("patch", PATCHES.values(), ids=lambda patch: patch.id)
+def test_the_record_agrees_with_the_range_and_covers_its_edges(patch):
+    facts = record.read().get(patch.id, {})
+    ran = set().union(*(facts.get(each, ()) for each in record.OUTCOMES))
+    declared = {row.name for row in rows.all_rows() if row.expects(patch)}
+    advice = f"run `make patch ID={patch.id}`"
+    assert facts.get("wrong", set()) == declared & ran, advice
+    assert {row.name for row in rows.edge_rows(patch)} <= ran, advice
+
+
+@pytest.mark.parametrize("patch", PATCHES.values(), ids=lambda patch: patch.id)
+def test_the_evidence_is_a_test_that_fails_without_the_patch(patch):
+    """`make engine` runs each named test with its patch off. The matrix does that for a probe."""
+    if patch.test:
+        assert patch.test.startswith("tests/engine/")
+        return
+    failed_on = record.read()[patch.id].get("wrong", ())
+    assert patch.evidence != "engine", "name the engine's test in `test`"
+    assert failed_on, "its probe has never failed, so name another test in `test`"
+    if patch.evidence == "library":
+        assert not patch.devices or "cpu" in patch.devices
+
+
+def test_a_patch_that_never_ran_is_not_shown_as_lacking_its_feature():
+    patch = PATCHES["mrope.fused-gpu"]
+    page = pages.compatibility({patch.id: patch}, rows.all_rows(), {patch.id: {}})
+    assert f"| `{patch.id}` |  |  |  | Never: no row has cuda or rocm or xpu |" in page

@@ -3,13 +3,14 @@
 import pytest
 
 import rope_shim
-from rope_shim.patches import releases, testbed
+from rope_shim.compat.features import rotary_module
+from rope_shim.probing.fixtures import testbed
 
 
 @pytest.fixture(autouse=True, scope="module")
 def vllm_config():
     with testbed.vllm_context() as config:
-        releases.rotary_module()
+        rotary_module()
         yield config
 
 

@@ -7,9 +7,9 @@ import torch
 
 from rope_shim.checking.compare import compare, sample_positions
 from rope_shim.checking.differences import DIFFERENCES
-from rope_shim.checking.thrift import Thrift
-from rope_shim.patches.rope import examples
-from rope_shim.rotary.scaling import TRAINED, Spec
+from rope_shim.checking.sampled_tables import SampledTables
+from rope_shim.probing.fixtures import ropes
+from rope_shim.probing.reference.scaling import TRAINED, Spec
 
 
 def compared(rope, spec):
@@ -28,17 +28,17 @@ def compared(rope, spec):
     ],
 )
 def test_a_small_slip_in_any_setting_is_found(slip):
-    assert compared(examples.build(examples.YARN), examples.YARN).right
-    assert not compared(examples.build(examples.YARN.but(**slip)), examples.YARN).right
+    assert compared(ropes.build(ropes.YARN), ropes.YARN).right
+    assert not compared(ropes.build(ropes.YARN.but(**slip)), ropes.YARN).right
 
 
 def test_a_deliberate_difference_excuses_nothing_else():
     spec = Spec(32, 128, {"rope_type": "dynamic", "factor": 2.0})
-    assert not compared(examples.build(spec.but(rope_theta=11000)), spec).right
+    assert not compared(ropes.build(spec.but(rope_theta=11000)), spec).right
 
 
 def test_a_short_table_is_a_failure_with_a_cause():
-    found = compared(examples.build(Spec(32, 64)), Spec(32, 128))
+    found = compared(ropes.build(Spec(32, 64)), Spec(32, 128))
     assert not found.right
     assert "index" in found.failure.lower()
 
@@ -50,15 +50,15 @@ def test_a_short_table_is_a_failure_with_a_cause():
         {"rope_type": "linear", "factor": 2.0},
         {"rope_type": "dynamic", "factor": 2.0},
         {"rope_type": "yarn", "factor": 2.0, TRAINED: 20000, "mrope_section": [4, 2, 2]},
-        {**examples.LONGROPE.settings, TRAINED: 20000},
+        {**ropes.LONGROPE.settings, TRAINED: 20000},
     ],
 )
 def test_a_thrifty_table_has_the_true_shape_and_the_true_rows(settings):
     spec, positions = Spec(16, 40000, settings), [0, 5, 19999, 20000, 39999]
-    with examples.serving(40000):
-        whole = examples.build(spec)
-        with Thrift(positions):
-            thrifty = examples.build(spec)
+    with ropes.serving(40000):
+        whole = ropes.build(spec)
+        with SampledTables(positions):
+            thrifty = ropes.build(spec)
     name = "cos_sin_cache" if hasattr(whole, "cos_sin_cache") else "long_short_cos_sin_cache"
     table, want = getattr(thrifty, name), getattr(whole, name)
     assert table.shape == want.shape

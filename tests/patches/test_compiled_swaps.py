@@ -1,7 +1,8 @@
 import torch
 
+from rope_shim.compat.features import rotary_module
 from rope_shim.core.swaps import Swaps, Target
-from rope_shim.patches import releases, testbed
+from rope_shim.probing.fixtures import testbed
 
 
 def test_torch_compile_runs_the_wrappers_around_a_dispatched_method():
@@ -9,7 +10,7 @@ def test_torch_compile_runs_the_wrappers_around_a_dispatched_method():
     positions, query = torch.arange(4), testbed.noise(4, 32)
     stock, _ = testbed.make_rope(32, 8, {})(positions, query, query)
     for rank in (1, 2):
-        target = Target(releases.rotary_module(), swaps, f"test.{rank}", rank)
+        target = Target(rotary_module(), swaps, f"test.{rank}", rank)
 
         @target.wrap("RotaryEmbedding.forward_native")
         def doubled(original, *args, **kwargs):

@@ -7,14 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.checking.child import switched_off
-from rope_shim.patches import testbed
-from rope_shim.patches.rope import examples, longrope_batch_leak
-from rope_shim.patches.rope.longrope_batch_leak import batch_error
+from rope_shim.patches.rope import longrope_batch_leak
+from rope_shim.probing.fixtures import ropes, testbed
+from rope_shim.probing.fixtures.ropes import batch_error
+from rope_shim.probing.switches import switched_off
 from tests.patches.conftest import requires
 
 pytestmark = requires("rope.longrope-batch-leak")
-SPEC = examples.LONGROPE
+SPEC = ropes.LONGROPE
 EDGE = SPEC.trained
 NEAR_THE_EDGE = st.builds(
     lambda first, count: range(first, first + count),
@@ -25,20 +25,20 @@ NEAR_THE_EDGE = st.builds(
 
 @given(st.lists(NEAR_THE_EDGE, min_size=1, max_size=5))
 def test_each_request_gets_the_table_that_it_would_get_alone(vllm_config, requests):
-    assert batch_error(examples.build(SPEC), vllm_config, requests) < 1e-4
+    assert batch_error(ropes.build(SPEC), vllm_config, requests) < 1e-4
 
 
 @pytest.mark.parametrize("positions", [range(EDGE), range(EDGE + 9), range(EDGE + 5, EDGE + 6)])
 def test_a_request_alone_keeps_its_output_bit_for_bit(positions):
     query = testbed.noise(len(positions), 2, SPEC.head_size)
-    patched = examples.turn(examples.build(SPEC), torch.tensor(positions), query)
+    patched = ropes.turn(ropes.build(SPEC), torch.tensor(positions), query)
     with switched_off("all"):
-        stock = examples.turn(examples.build(SPEC), torch.tensor(positions), query)
+        stock = ropes.turn(ropes.build(SPEC), torch.tensor(positions), query)
     assert patched.equal(stock)
 
 
 def test_one_compiled_graph_follows_each_batchs_boundaries(vllm_config):
-    rope = examples.build(SPEC)
+    rope = ropes.build(SPEC)
     compiled = torch.compile(rope, fullgraph=True, dynamic=True, backend="aot_eager")
     together, apart = [range(EDGE - 2, EDGE + 2)], [range(EDGE - 2, EDGE), range(EDGE, EDGE + 2)]
     assert batch_error(compiled, vllm_config, together) < 1e-4
@@ -51,21 +51,21 @@ def test_one_compiled_graph_follows_each_batchs_boundaries(vllm_config):
 def test_a_runners_padding_does_not_split_a_request(vllm_config, padding):
     from vllm.forward_context import set_forward_context
 
-    rope, positions = examples.build(SPEC), torch.arange(EDGE + 1)
+    rope, positions = ropes.build(SPEC), torch.arange(EDGE + 1)
     layer = SimpleNamespace(query_start_loc=torch.tensor([0, EDGE + 1, padding], dtype=torch.int32))
     with set_forward_context({"layers.0": layer}, vllm_config):
-        assert examples.error(rope, SPEC, positions, EDGE + 1) < 1e-4
+        assert ropes.error(rope, SPEC, positions, EDGE + 1) < 1e-4
     assert not rope._request_starts.any()
 
 
 def test_mixing_is_warned_of_once_and_only_where_it_can_happen(capsys):
     longrope_batch_leak._warn_of_mixed_tables.cache_clear()
     for length, warnings in ((EDGE, 0), (EDGE + 1, 1), (EDGE + 1, 0)):
-        with examples.serving(length):
-            examples.build(SPEC)
+        with ropes.serving(length):
+            ropes.build(SPEC)
         assert capsys.readouterr().err.count("rope.longrope-fixed-table") == warnings
 
 
 def test_a_server_that_cannot_reach_the_long_table_runs_vllms_code():
-    with examples.serving(EDGE):
-        assert not hasattr(examples.build(SPEC), "_request_starts")
+    with ropes.serving(EDGE):
+        assert not hasattr(ropes.build(SPEC), "_request_starts")

@@ -7,10 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.op_count import count_ops
-from rope_shim.rotary import reference
-from rope_shim.rotary.sections import frequency_axes
+from rope_shim.compat.features import rotary_module
+from rope_shim.compat.signatures import accepts
+from rope_shim.probing import reference
+from rope_shim.probing.fixtures import testbed
+from rope_shim.probing.fixtures.op_count import count_ops
 from tests.devices import contract
 
 SECTIONS = [8, 12, 12]
@@ -25,7 +26,7 @@ def make_mrope(theta=1e4, custom_ops="all", length=64, **options):
 
 def assert_right(rope, positions, **options):
     query = testbed.noise(positions.shape[-1], 128)
-    axes = frequency_axes(SECTIONS) if positions.ndim == 2 else None
+    axes = reference.frequency_axes(SECTIONS) if positions.ndim == 2 else None
     freqs = reference.frequencies(64, rope.base)
     where = positions + options.get("offsets", 0)
     want = reference.rotate(query, where, freqs, 64, neox=rope.is_neox_style, axes=axes)
@@ -58,7 +59,7 @@ def test_the_whole_contract_inside_one_pass(calls):
     like = calls[0].rope
     width = like.cos_sin_cache.shape[1]
     with testbed.vllm_context("all"), testbed.forward_pass():
-        rope = releases.rotary_module().MRotaryEmbedding(
+        rope = rotary_module().MRotaryEmbedding(
             like.head_size,
             width,
             8,
@@ -122,7 +123,7 @@ def test_compiled_agrees_with_eager():
 
 
 def test_subclasses_and_a_disabled_custom_op_keep_vllms_code():
-    class OwnMaths(releases.rotary_module().MRotaryEmbedding):
+    class OwnMaths(rotary_module().MRotaryEmbedding):
         pass
 
     with testbed.vllm_context("all"):
@@ -139,14 +140,14 @@ def test_subclasses_and_a_disabled_custom_op_keep_vllms_code():
     "path", ["forward", "forward_cuda", "forward_hip", "forward_xpu", "forward_cpu"]
 )
 def test_plain_rope_keeps_its_flashinfer_aiter_and_xpu_kernels(path):
-    method = getattr(releases.rotary_module().RotaryEmbedding, path)
+    method = getattr(rotary_module().RotaryEmbedding, path)
     assert "rope_shim" not in method.__code__.co_filename.split("site-packages")[-1]
     assert inspect.unwrap(method) is method
 
 
 def test_a_rope_without_a_cache_still_builds():
-    plain = releases.rotary_module().RotaryEmbedding
-    if not releases.accepts(plain.__init__, "init_cache"):
+    plain = rotary_module().RotaryEmbedding
+    if not accepts(plain.__init__, "init_cache"):
         pytest.skip("this release always builds the cache")
     assert not hasattr(
         plain(64, 64, 8, 10000, True, torch.float32, init_cache=False), "cos_sin_cache"

@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.mrope import yarn_example
-from rope_shim.rotary import reference
-from rope_shim.rotary.sections import frequency_axes
+from rope_shim.compat.features import rotary_module
+from rope_shim.compat.get_rope import get_rope
+from rope_shim.probing import reference
+from rope_shim.probing.fixtures import mrope_yarn, testbed
 from tests.patches.conftest import requires
 
 SECTIONS = [4, 6, 6]
@@ -32,7 +32,7 @@ def test_yarn_on_mrope_matches_the_reference(factor, trained, beta_fast, partial
     rope = testbed.make_rope(head, length, settings, neox=neox)
     positions, query = testbed.spread_positions(length, 3, 9), testbed.noise(9, 2 * head)
     freqs = reference.yarn_frequencies(32, 1e6, factor, trained, beta_fast)
-    gain, axes = reference.yarn_gain(factor), frequency_axes(SECTIONS)
+    gain, axes = reference.yarn_gain(factor), reference.frequency_axes(SECTIONS)
     want = reference.rotate(query, positions, freqs, head, gain=gain, neox=neox, axes=axes)
     for got in rope(positions, query.clone(), query.clone()):
         assert reference.relative_error(got, want) < 1e-3
@@ -45,10 +45,10 @@ def test_the_table_keeps_its_room_for_video():
 
 def test_layers_share_one_rope():
     first, second = (
-        releases.get_rope(32, 1024, parameters(), neox=True, dtype=torch.float32) for _ in range(2)
+        get_rope(32, 1024, parameters(), neox=True, dtype=torch.float32) for _ in range(2)
     )
     assert first is second
-    assert isinstance(first, releases.rotary_module().MRotaryEmbedding)
+    assert isinstance(first, rotary_module().MRotaryEmbedding)
 
 
 @requires("mrope.yarn-truncate")
@@ -60,7 +60,7 @@ def test_the_configs_truncate_reaches_the_table():
 
 
 def test_a_patched_rope_is_right_compiled_pickled_and_copied():
-    rope = yarn_example.build()
+    rope = mrope_yarn.build()
     compiled = torch.compile(rope, fullgraph=True, backend="aot_eager")
     for variant in (compiled, pickle.loads(pickle.dumps(rope)), copy.deepcopy(rope)):
-        assert yarn_example.measure(variant).outcome == "right"
+        assert mrope_yarn.measure(variant).outcome == "right"

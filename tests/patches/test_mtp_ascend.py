@@ -8,9 +8,10 @@ from unittest import mock
 import pytest
 
 import rope_shim
+from rope_shim.checking.draft_weights import unrecognised_weights
+from rope_shim.compat import plugins
 from rope_shim.core.packages import locate
-from rope_shim.patches.mtp import example, plugins
-from rope_shim.patches.mtp.recognition import unrecognised_weights
+from rope_shim.probing.fixtures import drafts
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import FLAGGED, matrix
@@ -32,10 +33,10 @@ def import_alone(name):
 @pytest.fixture(scope="module")
 def draft():
     """Built as the vendor's worker would: its code arrives after the shim has patched vLLM."""
-    drafts, targets = map(mtp_drafts.model_module, ("deepseek_mtp", "deepseek_v2"))
-    settings = example.settings(description=FLAGGED)
+    module, targets = map(mtp_drafts.model_module, ("deepseek_mtp", "deepseek_v2"))
+    settings = drafts.settings(description=FLAGGED)
     settings.quant_config.get_cache_scale_mapper = lambda: None
-    with mock.patch.dict(vars(drafts)), mock.patch.dict(vars(targets)):
+    with mock.patch.dict(vars(module)), mock.patch.dict(vars(targets)):
         if locate(WORKER_PATCH):
             import_alone(WORKER_PATCH)
             built = mtp_drafts.deepseek_draft(settings)
@@ -49,17 +50,17 @@ def draft():
 
 def registered_draft(draft_class, settings):
     """Later releases register a subclass of the whole draft, which holds the matrix."""
-    with example.tiny_parts(), mock.patch.object(draft_class, "set_moe_parameters"):
+    with drafts.tiny_parts(), mock.patch.object(draft_class, "set_moe_parameters"):
         built = draft_class(vllm_config=settings)
     built.quant_config, built.fused_shared_expert_layers = None, ()
     return built
 
 
 def test_the_matrix_is_applied_exactly_once_and_the_final_norm_too(draft):
-    positions, embeddings, previous = example.inputs()
+    positions, embeddings, previous = drafts.inputs()
     output = draft.forward(None, positions, previous, inputs_embeds=embeddings)
     logits = draft.compute_logits(output[0] if isinstance(output, tuple) else output)
-    want = example.expected(draft.model, positions, embeddings, previous @ matrix().T)
+    want = drafts.expected(draft.model, positions, embeddings, previous @ matrix().T)
     mtp_drafts.assert_close(logits, want)
     states = {each["id"]: each["state"] for each in rope_shim.status()["patches"]}
     assert states["mtp.rot"] == "stood-down"
@@ -68,9 +69,9 @@ def test_the_matrix_is_applied_exactly_once_and_the_final_norm_too(draft):
 @requires("mtp.recycle-deepseek")
 def test_the_vendors_copy_of_forward_carries_the_normed_state(draft):
     assert type(draft.model.layers["3"]).__module__ == WORKER_PATCH
-    positions, embeddings, previous = example.inputs()
+    positions, embeddings, previous = drafts.inputs()
     carried = draft.forward(None, positions, previous, inputs_embeds=embeddings)
-    want = example.expected(draft.model, positions, embeddings, previous @ matrix().T)
+    want = drafts.expected(draft.model, positions, embeddings, previous @ matrix().T)
     mtp_drafts.assert_close(carried, want)
 
 

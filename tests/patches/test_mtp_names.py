@@ -1,8 +1,7 @@
 import pytest
 
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example
-from rope_shim.patches.mtp.recognition import unrecognised_weights
+from rope_shim.checking.draft_weights import unrecognised_weights
+from rope_shim.probing.fixtures import drafts, testbed
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import model_module
 
@@ -47,13 +46,13 @@ def test_an_unknown_or_malformed_config_gets_no_answer(config):
 @requires("mtp.mimo-layer-index")
 @pytest.mark.parametrize("target_layers", [0, 36], ids=["V0", "V1"])
 def test_mimos_weights_load_into_its_real_layers(target_layers):
-    module, settings = model_module("mimo_mtp"), example.settings()
+    module, settings = model_module("mimo_mtp"), drafts.settings()
     config = settings.model_config.hf_config
     config.num_hidden_layers = target_layers
-    predictor = example.build(
-        module.MiMoMultiTokenPredictor, settings, Qwen2DecoderLayer=example.Block
+    predictor = drafts.build(
+        module.MiMoMultiTokenPredictor, settings, Qwen2DecoderLayer=drafts.Block
     )
     draft = testbed.hollow(module.MiMoMTP, config=config, model=predictor)
-    gain = example.Norm().weight + 1
+    gain = drafts.Norm().weight + 1
     draft.load_weights([("model.mtp_layers.0.token_layernorm.weight", gain)])
     assert predictor.mtp_layers[str(target_layers)].token_layernorm.weight.equal(gain)

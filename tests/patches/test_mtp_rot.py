@@ -7,8 +7,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rope_shim.patches.mtp import example
-from rope_shim.patches.mtp.recognition import unrecognised_weights
+from rope_shim.checking.draft_weights import unrecognised_weights
+from rope_shim.probing.fixtures import drafts
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import FLAGGED, deepseek_draft, layer_weights, matrix
@@ -23,12 +23,12 @@ def load(draft, rot):
 
 def draft_in(folder, text, **more):
     (folder / DESCRIPTION).write_bytes(text)
-    return deepseek_draft(example.settings(checkpoint=str(folder), **more))
+    return deepseek_draft(drafts.settings(checkpoint=str(folder), **more))
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_every_layer_applies_the_matrix_once(compiled):
-    draft = deepseek_draft(example.settings(layers=3, description=FLAGGED))
+    draft = deepseek_draft(drafts.settings(layers=3, description=FLAGGED))
     loaded = load(draft, matrix())
     assert {f"model.layers.{index}.rot.weight" for index in (3, 4, 5)} <= loaded
     if compiled:
@@ -39,23 +39,23 @@ def test_every_layer_applies_the_matrix_once(compiled):
 
 @pytest.mark.parametrize("vendor", ["nvidia", "amd"])
 def test_the_gpu_drafts_apply_it_and_their_targets_skip_it(vendor):
-    config = example.settings(layers=2, description=FLAGGED)
+    config = drafts.settings(layers=2, description=FLAGGED)
     draft = mtp_drafts.gpu_draft(vendor, config)
     load(draft, matrix())
-    with example.tiny_parts(**mtp_drafts.GPU_PARTS):
+    with drafts.tiny_parts(**mtp_drafts.GPU_PARTS):
         for step in range(2):
             mtp_drafts.assert_drafts_with(draft.model, matrix(), step)
     if hasattr(draft, "is_unused_checkpoint_weight"):
         assert not draft.is_unused_checkpoint_weight("rot.weight")
     models = importlib.import_module(f"vllm.models.deepseek_v32.{vendor}.model")
-    target = example.hollow_deepseek(models.DeepseekV32ForCausalLM, config)
+    target = drafts.hollow_deepseek(models.DeepseekV32ForCausalLM, config)
     assert target.load_weights([("rot.weight", matrix())]) == set()
 
 
 @pytest.mark.parametrize("mtp_layers", [0, 1])
 def test_the_target_skips_that_weight_alone(mtp_layers):
     model_class = mtp_drafts.model_module("deepseek_v2").DeepseekV3ForCausalLM
-    target = example.hollow_deepseek(model_class, example.settings(layers=mtp_layers))
+    target = drafts.hollow_deepseek(model_class, drafts.settings(layers=mtp_layers))
     assert target.load_weights([("rot.weight", matrix())]) == set()
     with pytest.raises((KeyError, ValueError), match="rot"):
         target.load_weights([("rot.weight_scale", matrix())])
@@ -64,7 +64,7 @@ def test_the_target_skips_that_weight_alone(mtp_layers):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(["model", "layers", "2", "3", "rot", "weight", "weight_scale"])))
 def test_only_that_name_is_routed_differently(parts):
-    name, config = ".".join(parts), example.settings().model_config.hf_config
+    name, config = ".".join(parts), drafts.settings().model_config.hf_config
     module = mtp_drafts.model_module("deepseek_mtp")
     find = module.get_spec_layer_idx_from_weight_name
     rewrite = module.DeepSeekMTP._rewrite_spec_layer_name
@@ -76,7 +76,7 @@ def test_only_that_name_is_routed_differently(parts):
 
 
 def test_the_flag_alone_decides():
-    config = example.settings(description=FLAGGED)
+    config = drafts.settings(description=FLAGGED)
     config.model_config.hf_config.model_type = "deepseek_v3"
     assert hasattr(deepseek_draft(config).model.layers["3"], "rot")
 
@@ -109,11 +109,11 @@ def test_a_bad_description_is_refused_only_when_weights_load(tmp_path, text, cau
 )
 def test_a_bad_matrix_is_refused(bad):
     with pytest.raises(ValueError, match=r"rot\.safetensors.*floating point of shape \[16, 16\]"):
-        load(deepseek_draft(example.settings(description=FLAGGED)), bad)
+        load(deepseek_draft(drafts.settings(description=FLAGGED)), bad)
 
 
 def test_only_a_first_load_of_real_weights_must_hold_the_matrix():
-    config = example.settings(description=FLAGGED)
+    config = drafts.settings(description=FLAGGED)
     draft = deepseek_draft(config)
     with pytest.raises(ValueError, match=r"have no rot\.weight"):
         draft.load_weights(layer_weights(draft))
@@ -130,7 +130,7 @@ def test_a_hub_that_fails_stops_only_a_checkpoint_that_has_the_matrix(monkeypatc
         raise ConnectionError("the hub is down")
 
     monkeypatch.setattr("vllm.transformers_utils.repo_utils.get_hf_file_to_dict", fail)
-    draft = deepseek_draft(example.settings(checkpoint="tiny/model"))
+    draft = deepseek_draft(drafts.settings(checkpoint="tiny/model"))
     assert draft.load_weights(layer_weights(draft))
     with pytest.raises(ValueError, match=f"tiny/model/{DESCRIPTION} could not.*the hub is down"):
         load(draft, matrix())

@@ -3,11 +3,12 @@
 import pytest
 import torch
 
-from rope_shim.patches.mtp import example, plugins
+from rope_shim.compat import plugins
+from rope_shim.probing.fixtures import drafts
+from rope_shim.probing.switches import switched
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import assert_close, model_module
-from tests.switches import switched
 
 DEEPSEEK = ("deepseek_mtp", "DeepSeek")
 GLM = [("glm4_moe_mtp", "Glm4Moe"), ("glm4_moe_lite_mtp", "Glm4MoeLite")]
@@ -16,7 +17,7 @@ OCR = ("glm_ocr_mtp", "GlmOcr")
 
 def build(name, family, layers=1):
     predictor_class = getattr(model_module(name), f"{family}MultiTokenPredictor")
-    return example.build(predictor_class, example.settings(layers=layers))
+    return drafts.build(predictor_class, drafts.settings(layers=layers))
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -33,16 +34,16 @@ def test_three_steps_over_two_layers_are_each_normed_once(family, compiled):
     predictor = build(*family, layers=2)
     if compiled:
         mtp_drafts.compile_layers(predictor)
-    positions, embeddings, state = example.inputs()
+    positions, embeddings, state = drafts.inputs()
     want = state
     for step in range(3):
-        want = example.expected(predictor, positions, embeddings, want, step=step % 2)
+        want = drafts.expected(predictor, positions, embeddings, want, step=step % 2)
         state = predictor(None, positions, state, embeddings.clone(), step)
         assert isinstance(state, torch.Tensor)  # these proposers cannot unpack a pair
         assert_close(state, want)
     for step in range(2):
-        logits, _ = example.draft_step(predictor, *example.inputs(), step)
-        assert_close(logits, example.expected(predictor, *example.inputs(), step=step))
+        logits, _ = drafts.draft_step(predictor, *drafts.inputs(), step)
+        assert_close(logits, drafts.expected(predictor, *drafts.inputs(), step=step))
 
 
 @requires("mtp.recycle-deepseek")
@@ -58,9 +59,9 @@ def test_a_plugins_own_forward_gets_neither_half_of_the_fix(calls_up):
 
     predictor = build(*DEEPSEEK)
     predictor.layers["3"].__class__ = PluginLayer
-    logits, carried = example.draft_step(predictor, *example.inputs())
-    assert_close(logits, example.expected(predictor, *example.inputs()))
-    assert_close(carried, example.block_output(predictor.layers["3"].eh_proj, *example.inputs()))
+    logits, carried = drafts.draft_step(predictor, *drafts.inputs())
+    assert_close(logits, drafts.expected(predictor, *drafts.inputs()))
+    assert_close(carried, drafts.block_output(predictor.layers["3"].eh_proj, *drafts.inputs()))
 
 
 @requires("mtp.ocr-mask")
@@ -70,10 +71,10 @@ def test_glm_ocr_masks_position_0_wherever_it_is_in_a_flat_batch(positions, comp
     predictor = build(*OCR)
     if compiled:
         mtp_drafts.compile_layers(predictor)
-    positions, (_, embeddings, previous) = torch.tensor(positions), example.inputs()
-    logits, _ = example.draft_step(predictor, positions, embeddings, previous)
+    positions, (_, embeddings, previous) = torch.tensor(positions), drafts.inputs()
+    logits, _ = drafts.draft_step(predictor, positions, embeddings, previous)
     masked = embeddings * (positions != 0)[:, None]
-    assert_close(logits, example.expected(predictor, positions, masked, previous))
+    assert_close(logits, drafts.expected(predictor, positions, masked, previous))
 
 
 @pytest.fixture
@@ -85,8 +86,8 @@ def position_zero_on():
 
 
 def assert_position_0_is_kept(predictor):
-    given = example.inputs(start=0)
-    assert_close(example.draft_step(predictor, *given)[0], example.expected(predictor, *given))
+    given = drafts.inputs(start=0)
+    assert_close(drafts.draft_step(predictor, *given)[0], drafts.expected(predictor, *given))
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -100,14 +101,14 @@ def test_the_opt_in_keeps_position_0(position_zero_on, family, compiled):
 
 @pytest.mark.parametrize("vendor", ["nvidia", "amd"])
 def test_the_opt_in_reaches_the_gpu_drafts(position_zero_on, vendor):
-    draft = mtp_drafts.gpu_draft(vendor, example.settings())
-    with example.tiny_parts(**mtp_drafts.GPU_PARTS):
+    draft = mtp_drafts.gpu_draft(vendor, drafts.settings())
+    with drafts.tiny_parts(**mtp_drafts.GPU_PARTS):
         assert_position_0_is_kept(draft.model)
 
 
 @requires("mtp.exaone-residual")
 def test_exaones_final_norm_ignores_the_residual_when_compiled():
     norm = build("exaone4_5_mtp", "Exaone4_5").norm
-    _, summed, residual = example.inputs()
+    _, summed, residual = drafts.inputs()
     got, _ = torch.compile(lambda: norm(summed, residual), fullgraph=True, backend="aot_eager")()
-    assert_close(got, example.normed(summed))
+    assert_close(got, drafts.normed(summed))

@@ -3,12 +3,14 @@
 import pytest
 import torch
 
-from rope_shim.checking.child import switched_off
-from rope_shim.patches import releases, testbed
+from rope_shim.compat.features import rotary_module
+from rope_shim.compat.get_rope import private_cache
+from rope_shim.compat.signatures import accepts
 from rope_shim.patches.mrope import ernie_dispatch
-from rope_shim.patches.releases import private_cache
-from rope_shim.patches.rope import deepseek_device, examples, yarn_gpt_oss
-from rope_shim.rotary.scaling import Spec
+from rope_shim.patches.rope import deepseek_device
+from rope_shim.probing.fixtures import constructors, ropes, testbed
+from rope_shim.probing.reference.scaling import Spec
+from rope_shim.probing.switches import switched_off
 from tests.patches.conftest import requires
 
 DYNAMIC = Spec(32, 128, {"rope_type": "dynamic", "factor": 2.5})
@@ -20,49 +22,49 @@ DYNAMIC = Spec(32, 128, {"rope_type": "dynamic", "factor": 2.5})
 )
 def test_gpt_oss_gets_the_table_that_its_config_describes(more):
     with private_cache():
-        rope = yarn_gpt_oss.example_rope(**more)
-    assert examples.measure(rope, examples.YARN.but(**more)).outcome == "right"
+        rope = constructors.gpt_oss_rope(**more)
+    assert ropes.measure(rope, ropes.YARN.but(**more)).outcome == "right"
 
 
 @requires("rope.dynamic-table")
 @pytest.mark.parametrize("spec", [DYNAMIC, DYNAMIC.but(max_trained_positions=64)])
 def test_dynamic_ntk_adds_rows_with_the_same_base_and_changes_none(spec):
-    rope = examples.build(spec)
+    rope = ropes.build(spec)
     with switched_off("rope.dynamic-table"):
-        stock = examples.build(spec).cos_sin_cache
+        stock = ropes.build(spec).cos_sin_cache
     assert (len(stock), len(rope.cos_sin_cache)) == (128, 320)
     assert rope.cos_sin_cache[:128].equal(stock)
-    assert examples.error(rope, spec, torch.arange(120, 320), 128) < 1e-4
+    assert ropes.error(rope, spec, torch.arange(120, 320), 128) < 1e-4
 
 
 @requires("rope.dynamic-table")
 @pytest.mark.parametrize("trained", [129, 200, 4096])
 def test_dynamic_ntk_below_the_trained_length_is_unscaled(trained):
-    rope = examples.build(DYNAMIC.but(max_trained_positions=trained))
-    assert examples.measure(rope, Spec(32, 128)).outcome == "right"
+    rope = ropes.build(DYNAMIC.but(max_trained_positions=trained))
+    assert ropes.measure(rope, Spec(32, 128)).outcome == "right"
 
 
 @pytest.mark.parametrize(
     "spec",
     [
-        examples.YARN.but(truncate=True, mscale_all_dim=1),
-        examples.YARN.but(attn_factor=0.9),
-        deepseek_device.EXAMPLE,
+        ropes.YARN.but(truncate=True, mscale_all_dim=1),
+        ropes.YARN.but(attn_factor=0.9),
+        ropes.DEEPSEEK,
         Spec(32, 128, {"rope_type": "dynamic", "factor": 1.0}),
     ],
 )
 def test_settings_that_were_right_give_the_same_table(spec):
-    patched = examples.build(spec).cos_sin_cache
+    patched = ropes.build(spec).cos_sin_cache
     with switched_off("all"), deepseek_device.OnDefaultDevice():
-        assert examples.build(spec).cos_sin_cache.equal(patched)
+        assert ropes.build(spec).cos_sin_cache.equal(patched)
 
 
 def test_the_callers_settings_are_not_changed_and_layers_still_share():
-    settings = {**examples.YARN.settings, "attention_factor": 0.9, "rope_theta": 1e4}
-    given, build = dict(settings), releases.rotary_module().get_rope
-    key = "rope_parameters" if releases.accepts(build, "rope_parameters") else "rope_scaling"
+    settings = {**ropes.YARN.settings, "attention_factor": 0.9, "rope_theta": 1e4}
+    given, build = dict(settings), rotary_module().get_rope
+    key = "rope_parameters" if accepts(build, "rope_parameters") else "rope_scaling"
     offered = {"rotary_dim": 64, "base": 1e4, "max_position": 2048, key: given}
-    arguments = {name: each for name, each in offered.items() if releases.accepts(build, name)}
+    arguments = {name: each for name, each in offered.items() if accepts(build, name)}
     with private_cache():
         assert build(64, **arguments) is build(64, **arguments)
     assert given == settings

@@ -3,8 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.rotary import reference
-from rope_shim.rotary.sections import frequency_axes
+from rope_shim.probing import reference
 
 
 @given(st.integers(0, 10**6), st.integers(0, 10**6), st.integers(1, 8), st.booleans())
@@ -58,8 +57,8 @@ def test_yarn_agrees_with_transformers(width, theta, factor, trained):
 
 
 def test_the_section_layouts():
-    assert frequency_axes([3, 2, 2]) == [0, 0, 0, 1, 1, 2, 2]
-    assert frequency_axes([4, 2, 2], interleaved=True) == [0, 1, 2, 0, 1, 2, 0, 0]
+    assert reference.frequency_axes([3, 2, 2]) == [0, 0, 0, 1, 1, 2, 2]
+    assert reference.frequency_axes([4, 2, 2], interleaved=True) == [0, 1, 2, 0, 1, 2, 0, 0]
 
 
 def test_a_nan_or_a_wrong_shape_is_the_worst_error():

@@ -10,26 +10,27 @@ import pytest
 import torch
 from habana_frameworks.torch.hpex import kernels
 
+from rope_shim.bootstrap import ENGINE
+from rope_shim.compat.gaudi import PLUGIN
+from rope_shim.compat.get_rope import get_rope, private_cache
 from rope_shim.core import manifest
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.gaudi import trial, vendor
+from rope_shim.probing import reference
 from rope_shim.probing.finding import run_probe
-from rope_shim.rotary import reference
-from rope_shim.rotary.sections import frequency_axes
-from tests.switches import switched
+from rope_shim.probing.fixtures import gaudi, testbed
+from rope_shim.probing.switches import switched
 from tests.vendors.states import needs
 
-HEAD = trial.HEAD_SIZE
+HEAD = gaudi.HEAD_SIZE
 YARN = {"factor": 4.0, "original_max_position_embeddings": 32}
 FLAT = {"factor": 1.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 # Settings, frequencies and gain.
 ROPES = {
-    "default": ({}, trial.FREQS, 1.0),
+    "default": ({}, gaudi.FREQS, 1.0),
     "partial": ({"partial_rotary_factor": 0.5}, reference.frequencies(HEAD // 2, 10000), 1.0),
-    "linear": (trial.LINEAR, trial.FREQS / 2, 1.0),
-    "llama3": ({"rope_type": "llama3", **YARN, **FLAT}, trial.FREQS, 1.0),
+    "linear": (gaudi.LINEAR, gaudi.FREQS / 2, 1.0),
+    "llama3": ({"rope_type": "llama3", **YARN, **FLAT}, gaudi.FREQS, 1.0),
     "yarn": (
         {"rope_type": "yarn", **YARN},
         reference.yarn_frequencies(HEAD, 10000, 4, 32),
@@ -42,7 +43,7 @@ PATCHES = [each for each, patch in manifest.builtin().items() if "hpu" in patch.
 @pytest.fixture(autouse=True)
 def config():
     with testbed.vllm_context("all") as config:
-        trial.make_rope({})
+        gaudi.make_rope({})
         yield config
 
 
@@ -74,19 +75,19 @@ def test_a_patch_applies_exactly_where_its_defect_shows(patch_id, setting):
 def draft_loop_error(config):
     """The target's pass is prepared; then the draft, which shares its rope, takes three steps."""
     ask = {"neox": True, "dtype": torch.float32}
-    with releases.private_cache():
-        target = releases.get_rope(HEAD, trial.LENGTH, {}, **ask)
+    with private_cache():
+        target = get_rope(HEAD, gaudi.LENGTH, {}, **ask)
         with testbed.replaced(config, "speculative_config", object()):
-            draft = releases.get_rope(HEAD, trial.LENGTH, {}, **ask)
+            draft = get_rope(HEAD, gaudi.LENGTH, {}, **ask)
     assert draft is target
     errors = []
     for start in (10, 14):
         positions = torch.tensor([[start], [start + 30]])
         prepare(target, positions)
-        errors.append(trial.error(target, positions))
+        errors.append(gaudi.error(target, positions))
         for _ in range(3):
             positions += 1  # in place, as drafters do
-            errors.append(trial.error(draft, positions))
+            errors.append(gaudi.error(draft, positions))
     return max(errors)
 
 
@@ -100,25 +101,25 @@ def test_a_draft_loop_on_a_shared_rope(config, setting):
 @pytest.mark.parametrize("value", ["1", "True"])
 def test_the_recompute_switch_is_honoured(value, monkeypatch):
     monkeypatch.setenv("VLLM_COS_SIN_RECOMPUTE", value)
-    rope, positions = trial.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
     prepare(rope, positions[:, :1])
-    assert trial.error(rope, positions) < 1e-5
+    assert gaudi.error(rope, positions) < 1e-5
 
 
 def test_a_plain_model_still_gathers_once_a_pass():
     needs("gaudi.fresh-cos-sin")
-    rope, positions = trial.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
     prepare(rope, positions)
     prepared = rope.cos
-    assert trial.error(rope, positions) < 1e-5
+    assert gaudi.error(rope, positions) < 1e-5
     assert rope.cos is prepared
 
 
 def test_offsets_do_not_leak_into_the_next_layer():
-    rope, positions = trial.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
     prepare(rope, positions)
-    assert trial.error(rope, positions, offsets=positions % 5) < 1e-5
-    assert trial.error(rope, positions) < 1e-5
+    assert gaudi.error(rope, positions, offsets=positions % 5) < 1e-5
+    assert gaudi.error(rope, positions) < 1e-5
 
 
 @pytest.mark.parametrize("opt_in", [False, True])
@@ -128,7 +129,7 @@ def test_every_form_of_call_on_a_rope_that_nobody_prepares(name, neox, opt_in, s
     if opt_in:
         setting("ENABLE", "gaudi.all-rotary")
     parameters, freqs, gain = ROPES[name]
-    rope = trial.make_rope(parameters, neox=neox)
+    rope = gaudi.make_rope(parameters, neox=neox)
     batch = testbed.spread_positions(100, 2, 3)
     calls = [
         (batch, None, None),
@@ -149,9 +150,9 @@ def test_every_form_of_call_on_a_rope_that_nobody_prepares(name, neox, opt_in, s
             assert got_key is None if key is None else got_key.equal(got)
 
 
-@pytest.mark.skipif(not locate(vendor.PLUGIN), reason="only the plugin fuses DeepSeek's rope")
+@pytest.mark.skipif(not locate(PLUGIN), reason="only the plugin fuses DeepSeek's rope")
 def test_deepseek_takes_flat_positions_and_no_key():
-    rope = trial.make_rope({"rope_type": "deepseek_yarn", **YARN}, neox=False)
+    rope = gaudi.make_rope({"rope_type": "deepseek_yarn", **YARN}, neox=False)
     positions, query = testbed.spread_positions(100, 6), testbed.noise(6, 2, HEAD)
     _, freqs, gain = ROPES["yarn"]
     want = reference.rotate(query, positions, freqs, HEAD, gain=gain, neox=False)
@@ -161,10 +162,10 @@ def test_deepseek_takes_flat_positions_and_no_key():
 @pytest.mark.parametrize("shape", [(3, 6), (3, 6, 1)])
 def test_interleaved_mrope_stays_on_the_fused_kernel(shape):
     needs("gaudi.mrope-interleaved")
-    rope = trial.make_rope({"mrope_section": [6, 5, 5], "mrope_interleaved": True})
+    rope = gaudi.make_rope({"mrope_section": [6, 5, 5], "mrope_interleaved": True})
     positions, query = testbed.spread_positions(100, 3, 6), testbed.noise(6, 1, 2 * HEAD)
-    axes = frequency_axes([6, 5, 5], interleaved=True)
-    want = reference.rotate(query, positions, trial.FREQS, HEAD, axes=axes)
+    axes = reference.frequency_axes([6, 5, 5], interleaved=True)
+    want = reference.rotate(query, positions, gaudi.FREQS, HEAD, axes=axes)
     with mock.patch.object(kernels, "apply_rotary_pos_emb", wraps=kernels.apply_rotary_pos_emb):
         got, _ = rope(positions.view(shape), query, query)
         assert kernels.apply_rotary_pos_emb.called
@@ -176,13 +177,13 @@ def test_longrope_keeps_the_short_table_for_a_short_padded_request(config, serve
     factors = {"short_factor": [2.0] * (HEAD // 2), "long_factor": [9.0] * (HEAD // 2)}
     parameters = {"rope_type": "longrope", "original_max_position_embeddings": 32, **factors}
     with testbed.replaced(config, "model_config", SimpleNamespace(max_model_len=served)):
-        rope = trial.make_rope(parameters)
+        rope = gaudi.make_rope(parameters)
     if getattr(rope, "use_long_rope", False):
         pytest.skip("this release gives every request the long table")
     pad = 0 if hasattr(rope, "forward_hpu") else -1
     positions = torch.tensor([[neighbour, neighbour + 1, neighbour + 2], [9, pad, pad]])
     query, gain = testbed.noise(2, 3, HEAD), math.sqrt(1 + math.log(4) / math.log(32))
-    want = reference.rotate(query, positions, trial.FREQS / 2, HEAD, gain=gain)
+    want = reference.rotate(query, positions, gaudi.FREQS / 2, HEAD, gain=gain)
     prepare(rope, positions)
     got, _ = rope(positions, query, query)
     assert reference.relative_error(got[1, 0], want[1, 0]) < 1e-5
@@ -193,12 +194,12 @@ def test_compiled_drafting_gives_the_eager_values(opt_in, config, setting):
     if opt_in:
         setting("ENABLE", "gaudi.all-rotary")
     with testbed.replaced(config, "speculative_config", object()):
-        rope = trial.make_rope({})
+        rope = gaudi.make_rope({})
     positions = testbed.spread_positions(100, 2, 3)
     prepare(rope, positions)
     torch.compiler.reset()
     compiled = torch.compile(rope, backend="aot_eager", fullgraph=True)
-    assert max(trial.error(compiled, positions + step) for step in range(3)) < 1e-5
+    assert max(gaudi.error(compiled, positions + step) for step in range(3)) < 1e-5
 
 
 def test_the_worker_keeps_its_signature():
@@ -224,3 +225,18 @@ def test_only_an_mrope_model_is_refused(uses_mrope):
     error, cause = (ShimError, "org/vl uses MRoPE") if uses_mrope else (EOFError, "built")
     with first_line, pytest.raises(error, match=cause):
         module.HPUModelRunner(config)
+
+
+@pytest.mark.parametrize("applies", [True, False])
+@pytest.mark.parametrize("patch_id", ["gaudi.position-shapes", "gaudi.optional-key"])
+def test_a_guard_on_the_hot_path_acts_on_the_models_known_to_need_it(config, patch_id, applies):
+    needs(patch_id)
+    model = SimpleNamespace(runner_type="pooling" if applies else "generate")
+    model.hf_config = SimpleNamespace(model_type="gemma4_mtp" if applies else "eagle")
+    ENGINE.acts.start_model()
+    drafting = testbed.replaced(
+        config, "speculative_config", SimpleNamespace(draft_model_config=model)
+    )
+    with drafting, testbed.replaced(config, "model_config", model):
+        gaudi.make_rope({})
+    assert ENGINE.acts.acted(patch_id) == applies

@@ -9,7 +9,7 @@ from hypothesis import given
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from rope_shim.devices.hpu import HpuKernel
-from rope_shim.patches import fused
+from rope_shim.patches import _fused
 from rope_shim.rotary.rotate import rotate
 from tests.devices import contract
 
@@ -30,7 +30,7 @@ def test_the_whole_contract_runs_on_the_kernel(sequence):
         layout = (call.query.dtype, rope.head_size, len(rope.freqs) * 2, rope.is_neox_style)
         assert backend.check_ahead(CPU, layout)
         with spy() as kernel:
-            call.check(lambda *inputs, rope=rope: fused.forward(backend, rope, *inputs))
+            call.check(lambda *inputs, rope=rope: _fused.forward(backend, rope, *inputs))
         assert kernel.called == bool(len(call.query))
 
 
@@ -53,14 +53,14 @@ def test_a_faulty_kernel_is_dropped_with_one_warning(fault, capsys):
 
 def test_a_replayed_capture_follows_new_positions_and_padding():
     """Like an HPU graph, `make_fx` runs Python once, and refuses to read a value."""
-    from rope_shim.patches.gaudi import vendor
+    from rope_shim.patches.gaudi import _backend
 
     cache, query = torch.rand(16, 8), torch.rand(2, 3, 16)
     rope = mock.Mock(["head_size"], head_size=8, is_neox_style=True, cos_sin_cache=cache)
-    vendor.check_kernel(rope)
+    _backend.check_kernel(rope)
 
     def step(positions, query):
-        return vendor.on_backend(rope, positions, query)[0]
+        return _backend.on_backend(rope, positions, query)[0]
 
     graph = make_fx(step)(torch.zeros(2, 3, dtype=torch.long), query)
     positions = torch.tensor([[3, 4, 5], [9, -1, -1]])

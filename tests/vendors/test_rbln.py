@@ -11,14 +11,15 @@ import torch
 import transformers
 from packaging.version import Version
 
+from rope_shim.compat import rbln
+from rope_shim.compat.signatures import accepts
 from rope_shim.core.packages import locate
-from rope_shim.patches import releases
-from rope_shim.patches.rbln import tables
-from rope_shim.rotary import reference
-from tests.switches import switched
+from rope_shim.probing import reference
+from rope_shim.probing.fixtures import optimum_rbln
+from rope_shim.probing.switches import switched
 from tests.vendors.states import needs
 
-ARCH = tables.architecture()
+ARCH = rbln.architecture()
 V5 = Version(transformers.__version__).major >= 5
 LENGTH, PROMPT, TOTAL = 64, 24, 40
 TRAINED = "original_max_position_embeddings"
@@ -33,17 +34,17 @@ ROPES = {
     "llama3": ({**LLAMA3, TRAINED: 32}, {}),
     "yarn": (YARN, {}),
     "yarn, tuned": ({**YARN, "beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.2}, {}),
-    "longrope": (tables.LONGROPE, {TRAINED: LENGTH}),
+    "longrope": (optimum_rbln.LONGROPE, {TRAINED: LENGTH}),
 }
-if tables.transformers_reads_yarn_length():
+if rbln.transformers_reads_yarn_length():
     ROPES["yarn, trained length"] = ({**YARN, TRAINED: 32}, {})
     ROPES["yarn, mscale"] = ({**YARN, "mscale": 2.0, "mscale_all_dim": 0.5}, {})
     ROPES["yarn, not truncated"] = ({**YARN, "truncate": False}, {})
 if V5:
     ROPES["nested theta"] = ({"rope_type": "default", "rope_theta": 500.0}, {})
-    ROPES["longrope, nested"] = ({**tables.LONGROPE, "factor": 8.0, TRAINED: LENGTH}, {})
-    ROPES["longrope, nested, no factor"] = ({**tables.LONGROPE, TRAINED: LENGTH}, {})
-    ROPES["longrope, own factor"] = ({**tables.LONGROPE, "factor": 8.0}, {TRAINED: LENGTH})
+    ROPES["longrope, nested"] = ({**optimum_rbln.LONGROPE, "factor": 8.0, TRAINED: LENGTH}, {})
+    ROPES["longrope, nested, no factor"] = ({**optimum_rbln.LONGROPE, TRAINED: LENGTH}, {})
+    ROPES["longrope, own factor"] = ({**optimum_rbln.LONGROPE, "factor": 8.0}, {TRAINED: LENGTH})
     ROPES["yarn, length on top"] = (YARN, {TRAINED: 32})
     ROPES["yarn, no factor"] = ({**YARN, "factor": None, TRAINED: 32}, {})
     ROPES["llama3, length on top"] = ({**LLAMA3, TRAINED: 64}, {TRAINED: 32})
@@ -60,7 +61,7 @@ def _attention_ops():
 def llama(name):
     settings, top = copy.deepcopy(ROPES[name])
     sizes = {"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = tables.llama_config(
+    config = optimum_rbln.llama_config(
         settings, num_hidden_layers=2, vocab_size=64, initializer_range=0.1, **sizes, **top
     )
     torch.manual_seed(0)
@@ -77,11 +78,11 @@ def wrap(model, attention):
         "kvcache_block_size": block,
     }
     build = ARCH.DecoderOnlyWrapper
-    if releases.accepts(build, "rbln_config"):
+    if accepts(build, "rbln_config"):
         from optimum.rbln import RBLNDecoderOnlyModelForCausalLMConfig
 
         return build(model, RBLNDecoderOnlyModelForCausalLMConfig(**options), True), block
-    if releases.accepts(build, "cache_impl"):
+    if accepts(build, "cache_impl"):
         options.update(cache_impl="static", sliding_window_layers=[])
         options.update(use_inputs_embeds=False, use_position_ids=False)
     return build(model, use_rotary_emb=True, **options), block
@@ -94,7 +95,7 @@ def logit_error(name, attention, rows_for=None):
     want = model(ids).logits[:, PROMPT - 1 :]
     wrapper, block = wrap(model, attention)
     blocks = torch.arange(2 * LENGTH // block, dtype=torch.int16).view(2, -1)
-    caches = torch.zeros(4, blocks.numel(), 2, block, tables.HEAD_SIZE).unbind()
+    caches = torch.zeros(4, blocks.numel(), 2, block, optimum_rbln.HEAD_SIZE).unbind()
     positions = torch.arange(TOTAL, dtype=torch.int32).expand(2, -1)
 
     def run(where, table, last=None):
@@ -169,9 +170,9 @@ def test_text_only_qwen3_5_keeps_its_scaling(settings):
 
 
 def test_a_stated_yarn_factor_holds_whatever_the_lengths():
-    config = tables.llama_config({**YARN, TRAINED: 128})
-    freqs = reference.yarn_frequencies(tables.HEAD_SIZE, 10000, 4, 128)
-    assert tables.error(config, LENGTH, freqs, reference.yarn_gain(4)) < 1e-5
+    config = optimum_rbln.llama_config({**YARN, TRAINED: 128})
+    freqs = reference.yarn_frequencies(optimum_rbln.HEAD_SIZE, 10000, 4, 128)
+    assert optimum_rbln.error(config, LENGTH, freqs, reference.yarn_gain(4)) < 1e-5
 
 
 @pytest.fixture
@@ -184,15 +185,15 @@ def opted_in():
 def test_the_yarn_opt_in_reads_every_setting(opted_in, truncate):
     needs("rbln.yarn-original")
     settings = {**YARN, TRAINED: 32, "mscale": 2.0, "mscale_all_dim": 0.5, "truncate": truncate}
-    freqs = reference.yarn_frequencies(tables.HEAD_SIZE, 10000, 4, 32, truncate=truncate)
+    freqs = reference.yarn_frequencies(optimum_rbln.HEAD_SIZE, 10000, 4, 32, truncate=truncate)
     gain = (1 + 0.2 * math.log(4)) / (1 + 0.05 * math.log(4))
-    assert tables.error(tables.llama_config(settings), LENGTH, freqs, gain) < 1e-5
+    assert optimum_rbln.error(optimum_rbln.llama_config(settings), LENGTH, freqs, gain) < 1e-5
 
 
 def warnings_of(name, length):
     settings, top = copy.deepcopy(ROPES[name])
-    with tables.caught_warnings() as said:
-        ARCH.RotaryEmbedding(tables.llama_config(settings, **top), length)
+    with optimum_rbln.caught_warnings() as said:
+        ARCH.RotaryEmbedding(optimum_rbln.llama_config(settings, **top), length)
     return " ".join(said)
 
 
@@ -209,7 +210,7 @@ def test_asks_for_a_new_export_only_if_the_table_changed():
 
 
 def test_a_warning_is_logged_once(capsys):
-    config = tables.llama_config({**YARN, "rope_type": "dynamic"}, max_position_embeddings=17)
+    config = optimum_rbln.llama_config({**YARN, "rope_type": "dynamic"}, max_position_embeddings=17)
     for _ in range(2):
         ARCH.RotaryEmbedding(config, LENGTH)
     assert capsys.readouterr().err.count("more than 17 tokens") == 1

@@ -6,23 +6,30 @@ runner fills for the model's first MRoPE, and which no drafter refreshes.
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import torch
 
+from rope_shim.compat.ascend import OPS_310P
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.ascend import examples, vendor
+from rope_shim.patches.ascend import _diversion
 from rope_shim.probing import Finding
 
-PREPARED = vendor.Prepared()
+PREPARED = _diversion.Prepared()
 
 
 def apply(target: Target) -> None:
-    vendor.require_chip(on_310p=True)
-    if target.module is sys.modules[vendor.OPS]:
-        vendor.divert_mrope(target, lambda rope: True, _is_faulty)
-        return
+    _diversion.require_chip(on_310p=True)
+
+    def note(rope: Any) -> None:
+        if _is_always_diverted(rope):
+            target.acted(changes_keys=not rope.is_neox_style, rope=rope)
+
+    _diversion.divert_mrope(target, lambda rope: True, _is_faulty, note)
+
+
+def apply_to_310p(target: Target) -> None:
+    _diversion.require_chip(on_310p=True)
     ops = target.module
 
     @target.wrap("set_mrope_apply_rotary_slices")
@@ -45,6 +52,17 @@ def apply(target: Target) -> None:
         runner._mrope_embedding._fills_slices = True
 
 
+def _is_always_diverted(rope: Any) -> bool:
+    is_vendors = type(rope).__module__ == OPS_310P
+    return (
+        not is_vendors or rope._speculating or _is_beyond_fused_op(rope, rope.cos_sin_cache.dtype)
+    )
+
+
+def _is_beyond_fused_op(rope: Any, dtype: torch.dtype) -> bool:
+    return rope.rotary_dim in (64, 128) and (not rope.is_neox_style or dtype == torch.bfloat16)
+
+
 def _is_faulty(
     rope: Any,
     positions: torch.Tensor,
@@ -56,12 +74,11 @@ def _is_faulty(
         return True
     if not getattr(rope, "_fills_slices", False) or not PREPARED.matches(positions):
         return True
-    if query.dtype != rope.cos_sin_cache.dtype:
-        return True
-    on_fused_op = rope.rotary_dim in (64, 128)
-    return on_fused_op and (not rope.is_neox_style or query.dtype == torch.bfloat16)
+    return bool(query.dtype != rope.cos_sin_cache.dtype or _is_beyond_fused_op(rope, query.dtype))
 
 
 def probe() -> Finding:
-    examples.require_chip(on_310p=True)
-    return examples.worst(examples.mrope_faults())
+    from rope_shim.probing.fixtures import ascend
+
+    ascend.require_chip(on_310p=True)
+    return ascend.worst(ascend.mrope_faults())

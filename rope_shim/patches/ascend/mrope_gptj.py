@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.core.swaps import Target
-from rope_shim.patches.ascend import examples, vendor
+from rope_shim.patches.ascend import _diversion
 from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
-    vendor.require_chip(on_310p=False)
+    _diversion.require_chip(on_310p=False)
     has_triton = target.module.HAS_TRITON
 
     def is_faulty(rope: Any, *call: Any, **options: Any) -> bool:
@@ -20,9 +20,14 @@ def apply(target: Target) -> None:
         unheeded = not rope.is_neox_style or (rope.mrope_interleaved and not has_triton)
         return bool(unheeded and rope.mrope_section == [16, 24, 24])
 
-    vendor.divert_mrope(target, is_faulty, is_faulty)
+    def note(rope: Any) -> None:
+        target.acted(changes_keys=True, rope=rope)
+
+    _diversion.divert_mrope(target, is_faulty, is_faulty, note)
 
 
 def probe() -> Finding:
-    examples.require_chip(on_310p=False)
-    return examples.worst({"GPT-J pairing": lambda: examples.run_mrope(neox=False)})
+    from rope_shim.probing.fixtures import ascend
+
+    ascend.require_chip(on_310p=False)
+    return ascend.worst({"GPT-J pairing": lambda: ascend.run_mrope(neox=False)})

@@ -11,31 +11,18 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.ascend import OPS
+from rope_shim.compat.serving import is_speculating
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.ascend import examples, vendor
+from rope_shim.patches.ascend import _diversion
 from rope_shim.probing import Finding
 
-PREPARED = vendor.Prepared()
+PREPARED = _diversion.Prepared()
 
 
 def apply(target: Target) -> None:
-    vendor.require_chip(on_310p=True)
-    ops = sys.modules[vendor.OPS]
-
-    def on_shared_buffer(rope: Any, positions: Any, query: Any, key: Any, neox: bool) -> bool:
-        if _is_beyond_both_paths(rope, query, key):
-            return True
-        if rope.rotary_dim != (128 if rope.head_size == rope.rotary_dim else 64):
-            return bool(query.dtype != torch.float16)
-        # From 0.23 the drafter raises a flag that has every call refresh the buffer.
-        may_be_stale = rope._speculating and not hasattr(rope, "_is_drafting_update_enabled")
-        if not neox or may_be_stale or not PREPARED.matches(positions):
-            return True
-        return bool(ops._cos_slice is None or ops._cos_slice.dtype != query.dtype)
-
-    if target.module is not ops:
-        vendor.divert_plain(target, "AscendRotaryEmbedding310", on_shared_buffer)
-        return
+    _diversion.require_chip(on_310p=True)
+    ops = target.module
 
     # The generic class serves every rope before 0.15, and YaRN since. It then moved off the shared
     # buffer, and later on to `npu_mrope`, which this chip lacks.
@@ -44,15 +31,20 @@ def apply(target: Target) -> None:
 
     def on_generic_path(rope: Any, positions: Any, query: Any, key: Any, neox: bool) -> bool:
         if generic is None and neox and rope.head_size == rope.rotary_dim == 128:
-            return on_shared_buffer(rope, positions, query, key, neox)
+            return _is_faulty_on_shared_buffer(rope, positions, query, key, neox)
         return lacks_op or _is_beyond_both_paths(rope, query, key) or query.dtype != torch.float16
 
     def note(rope: Any) -> None:
         rope._has_first_table = rope.cos_sin_cache is ops._cos_sin_cache
-        rope._speculating = vendor.is_speculating()
+        rope._speculating = is_speculating()
+        mispaired = not rope.is_neox_style and _is_on_shared_buffer(rope)
+        if mispaired or not rope._has_first_table:
+            target.acted(changes_keys=True, rope=rope)
+        elif _may_be_stale(rope) or ops._cos is None or rope.cos_sin_cache.dtype == torch.bfloat16:
+            target.acted(changes_keys=False, rope=rope)
 
-    vendor.divert_plain(target, "AscendRotaryEmbedding", on_generic_path)
-    vendor.prepare_plain(target, note)
+    _diversion.divert_plain(target, "AscendRotaryEmbedding", on_generic_path)
+    _diversion.prepare_plain(target, note)
 
     @target.wrap("update_cos_sin")
     def only_if_it_fits(original: Function, positions: torch.Tensor) -> None:
@@ -70,11 +62,40 @@ def apply(target: Target) -> None:
             original(positions)
 
 
+def apply_to_310p(target: Target) -> None:
+    _diversion.require_chip(on_310p=True)
+    _diversion.divert_plain(target, "AscendRotaryEmbedding310", _is_faulty_on_shared_buffer)
+
+
+def _is_faulty_on_shared_buffer(
+    rope: Any, positions: Any, query: Any, key: Any, neox: bool
+) -> bool:
+    if _is_beyond_both_paths(rope, query, key):
+        return True
+    if not _is_on_shared_buffer(rope):
+        return bool(query.dtype != torch.float16)
+    if not neox or _may_be_stale(rope) or not PREPARED.matches(positions):
+        return True
+    cos = sys.modules[OPS]._cos_slice
+    return bool(cos is None or cos.dtype != query.dtype)
+
+
+def _is_on_shared_buffer(rope: Any) -> bool:
+    return bool(rope.rotary_dim == (128 if rope.head_size == rope.rotary_dim else 64))
+
+
+def _may_be_stale(rope: Any) -> bool:
+    """From 0.23 the drafter raises a flag that has every call refresh the buffer."""
+    return bool(rope._speculating and not hasattr(rope, "_is_drafting_update_enabled"))
+
+
 def _is_beyond_both_paths(rope: Any, query: torch.Tensor, key: torch.Tensor | None) -> bool:
     first = getattr(rope, "_has_first_table", False)
     return not first or key is None or query.shape[0] == 0 or query.dtype == torch.bfloat16
 
 
 def probe() -> Finding:
-    examples.require_chip(on_310p=True)
-    return examples.worst(examples.plain_faults())
+    from rope_shim.probing.fixtures import ascend
+
+    ascend.require_chip(on_310p=True)
+    return ascend.worst(ascend.plain_faults())

@@ -6,31 +6,42 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.gaudi import kernel_callers
+from rope_shim.compat.get_rope import Call, on_get_rope
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.gaudi import trial, vendor
-from rope_shim.probing import Finding
-from rope_shim.rotary import reference
+from rope_shim.patches.gaudi import _backend
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    def on_backend(original: Function, *args: Any, **kwargs: Any) -> Any:
-        return vendor.on_backend(*args, **kwargs)
+    def check_kernel(call: Call) -> None:
+        call.then(_backend.check_kernel)
+        call.acted(changes_keys=False)
 
-    vendor.on_each_rope(target, vendor.check_kernel)
+    on_get_rope(target, check_kernel)
+    apply_to_classes(target)
+
+
+def apply_to_classes(target: Target) -> None:
+    def on_backend(original: Function, *args: Any, **kwargs: Any) -> Any:
+        return _backend.on_backend(*args, **kwargs)
+
     # The plugin's DeepSeek class also reshapes the key for its attention.
-    for path in vendor.kernel_callers(target, without=("Deepseek",)):
+    for path in kernel_callers(target.module, without=("Deepseek",)):
         target.wrap(path)(on_backend)
 
 
-@testbed.vllm_context("all")
+@in_vllm("all")
 def probe() -> Finding:
     """A float32 table, by which the vendor's path turns a bfloat16 query into float32."""
-    rope = trial.make_rope(trial.LINEAR)
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import gaudi, testbed
+
+    rope = gaudi.make_rope(gaudi.LINEAR)
     positions = testbed.spread_positions(100, 2, 3)
-    query = testbed.noise(2, 3, 2 * trial.HEAD_SIZE).to(torch.bfloat16)
+    query = testbed.noise(2, 3, 2 * gaudi.HEAD_SIZE).to(torch.bfloat16)
     got, _ = rope(positions, query, query.clone())
     if got.dtype != query.dtype:
         return Finding.check(False, f"a {query.dtype} query came back as {got.dtype}")
-    want = reference.rotate(query, positions, trial.FREQS / 2, trial.HEAD_SIZE)
+    want = reference.rotate(query, positions, gaudi.FREQS / 2, gaudi.HEAD_SIZE)
     return Finding.measured(reference.relative_error(got, want), limit=0.02)

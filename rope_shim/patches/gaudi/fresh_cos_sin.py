@@ -7,28 +7,39 @@ model's steps, a call with offsets, and on some lines every other rope.
 from __future__ import annotations
 
 import os
-import sys
 from typing import Any
 
 import torch
 
+from rope_shim.compat.gaudi import kernel_callers
+from rope_shim.compat.get_rope import on_get_rope
+from rope_shim.compat.serving import is_speculating
+from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.gaudi import trial, vendor
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 _NOT_PREPARED = "this vLLM gathers cos and sin on every call"
 
 
 def apply(target: Target) -> None:
-    for path, forward in vendor.kernel_callers(target, without=("MRotary",)).items():
-        if not vendor.mentions(forward, "prepare_cos_sin"):
+    def note_settings(rope: Any) -> None:
+        asked = os.environ.get("VLLM_COS_SIN_RECOMPUTE", "").lower() in ("1", "true")
+        if asked or is_speculating():
+            rope._always_prepare = True
+            target.acted(changes_keys=False, rope=rope)
+
+    apply_to_classes(target)
+    on_get_rope(target, lambda call: call.then(note_settings))
+
+
+def apply_to_classes(target: Target) -> None:
+    for path, forward in kernel_callers(target.module, without=("MRotary",)).items():
+        if not mentions(forward, "prepare_cos_sin"):
             raise StandDown(_NOT_PREPARED)
         # Later lines notice that nobody prepared a rope, and from then on gather for themselves.
         notices = "sin" in forward.__code__.co_consts
-        target.wrap(path)(_refreshing(notices and vendor.mentions(forward, "recompute_cos_sin")))
-    vendor.on_each_rope(target, _note_settings)
+        target.wrap(path)(_refreshing(notices and mentions(forward, "recompute_cos_sin")))
 
 
 def _refreshing(looks_after_itself: bool) -> Function:
@@ -50,28 +61,20 @@ def _refreshing(looks_after_itself: bool) -> Function:
     return forward
 
 
-def _note_settings(rope: Any) -> None:
-    from vllm.config import set_current_vllm_config
-
-    # Outside a model's construction the getter would raise, or build a whole default config.
-    config = sys.modules[set_current_vllm_config.__module__]._current_vllm_config
-    asked = os.environ.get("VLLM_COS_SIN_RECOMPUTE", "").lower() in ("1", "true")
-    if asked or getattr(config, "speculative_config", None) is not None:
-        rope._always_prepare = True
-
-
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import gaudi, testbed
+
     with testbed.vllm_context("all") as config:
-        shifted, unprepared = trial.make_rope({}), trial.make_rope({})
+        shifted, unprepared = gaudi.make_rope({}), gaudi.make_rope({})
         if not hasattr(shifted, "prepare_cos_sin"):
             raise NotApplicable(_NOT_PREPARED)
         with testbed.replaced(config, "speculative_config", object()):
-            drafting = trial.make_rope({})
+            drafting = gaudi.make_rope({})
         positions = testbed.spread_positions(100, 2, 1)
         drafting.prepare_cos_sin(positions)
         shifted.prepare_cos_sin(positions)
-        errors = [trial.error(shifted, positions, offsets=torch.full_like(positions, 7))]
+        errors = [gaudi.error(shifted, positions, offsets=torch.full_like(positions, 7))]
         with defect_if_raises(AttributeError):
             for rope in (drafting, unprepared):
-                errors += [trial.error(rope, positions + step) for step in range(3)]
+                errors += [gaudi.error(rope, positions + step) for step in range(3)]
     return Finding.measured(max(errors))

@@ -12,26 +12,30 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.serving import served_length
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.gaudi import trial, vendor
-from rope_shim.patches.rope import longrope
+from rope_shim.patches import _longrope
+from rope_shim.patches._acts import acts_when_built
+from rope_shim.patches.gaudi import _backend
 from rope_shim.probing import Finding, defect_if_raises
 
-_CLASS = longrope.CLASS
+_CLASS = _longrope.CLASS
 
 
 def apply(target: Target) -> None:
     if "forward_hpu" not in vars(getattr(target.module, _CLASS)):
         target.wrap(f"{_CLASS}.forward")(_flattened)
+        acts_when_built(target, _CLASS)
         return
     target.wrap(f"{_CLASS}.forward_native")(_flattened)
 
     @target.wrap(f"{_CLASS}.__init__")
     def note_length(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
         original(rope, *args, **kwargs)
-        served = longrope.served_length() or rope.max_position_embeddings
+        served = served_length() or rope.max_position_embeddings
         rope._stays_short = served <= rope.original_max_position_embeddings
+        if not rope._stays_short:
+            target.acted(changes_keys=True, rope=rope)
 
     @target.wrap(f"{_CLASS}.forward_hpu")
     def natively(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +59,7 @@ def _flattened(
         positions.flatten().clamp(min=0),  # the plugin pads with -1
         query.reshape(tokens, -1),
         key.reshape(tokens, -1),
-        None if offsets is None else vendor.offsets_like(positions, offsets).flatten(),
+        None if offsets is None else _backend.offsets_like(positions, offsets).flatten(),
     )
     if hasattr(rope, "use_long_rope"):  # from 0.11.1, one table for the whole server
         new_query, new_key = original(rope, *call)
@@ -63,26 +67,28 @@ def _flattened(
         # A row is a request. Left to itself, that path would switch them all for one long one.
         is_long = (positions >= rope.original_max_position_embeddings).any(-1, keepdim=True)
         use_long = is_long.expand_as(positions).flatten()
-        new_query, new_key = longrope.with_table(original, rope, use_long, *call)
+        new_query, new_key = _longrope.with_table(original, rope, use_long, *call)
     return new_query.reshape(query.shape), new_key.reshape(key.shape)
 
 
 def probe() -> Finding:
-    long_factor = [1.0 + pair for pair in range(trial.HEAD_SIZE // 2)]
+    from rope_shim.probing.fixtures import gaudi, testbed
+
+    long_factor = [1.0 + pair for pair in range(gaudi.HEAD_SIZE // 2)]
     parameters = {
         "rope_type": "longrope",
         "original_max_position_embeddings": 32,
         "short_factor": [1.0] * len(long_factor),
         "long_factor": long_factor,
     }
-    model = SimpleNamespace(max_model_len=trial.LENGTH)
+    model = SimpleNamespace(max_model_len=gaudi.LENGTH)
     with testbed.vllm_context("all") as config:
         with testbed.replaced(config, "model_config", model):
-            rope = trial.make_rope(parameters)
+            rope = gaudi.make_rope(parameters)
         positions = 40 + testbed.spread_positions(60, 2, 3)
         if hasattr(rope, "prepare_cos_sin"):
             rope.prepare_cos_sin(positions)
-        freqs = trial.FREQS / torch.tensor(long_factor, device="cpu")
-        gain = math.sqrt(1 + math.log(trial.LENGTH / 32) / math.log(32))
+        freqs = gaudi.FREQS / torch.tensor(long_factor, device="cpu")
+        gain = math.sqrt(1 + math.log(gaudi.LENGTH / 32) / math.log(32))
         with defect_if_raises(IndexError, RuntimeError):
-            return Finding.measured(trial.error(rope, positions, freqs, gain=gain))
+            return Finding.measured(gaudi.error(rope, positions, freqs, gain=gain))

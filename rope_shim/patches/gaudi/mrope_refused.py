@@ -9,22 +9,23 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
+from rope_shim.compat.gaudi import runner_builds_mrope_positions
 from rope_shim.core.errors import ShimError, StandDown
 from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
 from rope_shim.probing import Finding, NotApplicable
 
 _SUPPORTED = "this HPU runner builds MRoPE positions"
 
 
 def apply(target: Target) -> None:
-    if _supports_mrope(target.module):
+    if runner_builds_mrope_positions(target.module):
         raise StandDown(_SUPPORTED)
 
     @target.wrap("HPUModelRunnerBase.__init__")
     def refusing(original: Function, runner: Any, vllm_config: Any, *a: Any, **k: Any) -> None:
         if getattr(vllm_config.model_config, "uses_mrope", False):
+            target.acted(changes_keys=False)
             raise ShimError(
                 f"rope-shim: {vllm_config.model_config.model} uses MRoPE, and this vLLM's HPU "
                 "runner cannot build its positions, so the output would be wrong. Use vllm-gaudi, "
@@ -33,27 +34,24 @@ def apply(target: Target) -> None:
         original(runner, vllm_config, *a, **k)
 
 
-def _supports_mrope(module: Any) -> bool:
-    return any("mrope" in name for name in dir(module.HPUModelRunnerBase))
-
-
-class _Accepted(Exception):
-    """Stops the real constructor at its first line, before it claims a device."""
-
-
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import testbed
+
     if not locate("vllm.worker.hpu_model_runner"):
         raise NotApplicable("this vLLM has no HPU runner of its own")
     from vllm.worker import hpu_model_runner
 
-    if _supports_mrope(hpu_model_runner):
+    if runner_builds_mrope_positions(hpu_model_runner):
         raise NotApplicable(_SUPPORTED)
 
+    class Accepted(Exception):
+        """Stops the real constructor at its first line, before it claims a device."""
+
     def stop(*args: Any, **kwargs: Any) -> None:
-        raise _Accepted
+        raise Accepted
 
     config = SimpleNamespace(model_config=SimpleNamespace(model="a model", uses_mrope=True))
-    with testbed.replaced(hpu_model_runner.ModelRunnerBase, "__init__", stop), suppress(_Accepted):
+    with testbed.replaced(hpu_model_runner.ModelRunnerBase, "__init__", stop), suppress(Accepted):
         try:
             hpu_model_runner.HPUModelRunner(vllm_config=config)
         except ShimError:

@@ -5,12 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.gaudi import optimum_ropes
+from rope_shim.patches._acts import acts_when_built
 from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
-    @target.wrap(f"{optimum_ropes.class_in(target)}._dynamic_frequency_update")
+    _patch(target, "GaudiRotaryEmbedding")
+
+
+def apply_to_llama(target: Target) -> None:
+    _patch(target, "GaudiLlamaRotaryEmbedding")
+
+
+def _patch(target: Target, rope_class: str) -> None:
+    acts_when_built(target, rope_class, lambda rope: "dynamic" in rope.rope_type, changes_keys=True)
+
+    @target.wrap(f"{rope_class}._dynamic_frequency_update")
     def with_tables(original: Function, rope: Any, seq_len: int, device: Any) -> None:
         before = rope.max_seq_len_cached
         original(rope, seq_len, device)
@@ -19,5 +29,7 @@ def apply(target: Target) -> None:
 
 
 def probe() -> Finding:
-    config = optimum_ropes.config({"rope_type": "dynamic", "factor": 4.0})
-    return Finding.measured(optimum_ropes.error(config, 200, 100))
+    from rope_shim.probing.fixtures import optimum_habana
+
+    config = optimum_habana.config({"rope_type": "dynamic", "factor": 4.0})
+    return Finding.measured(optimum_habana.error(config, 200, 100))

@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.gaudi import optimum_ropes
+from rope_shim.patches._acts import acts_when_built
 from rope_shim.probing import Finding
+
+CLASS = "GaudiLlamaRotaryEmbedding"
 
 
 def apply(target: Target) -> None:
-    @target.wrap("GaudiLlamaRotaryEmbedding._set_cos_sin_cache")
+    acts_when_built(target, CLASS, lambda rope: rope.rope_type == "linear", changes_keys=True)
+
+    @target.wrap(f"{CLASS}._set_cos_sin_cache")
     def unscaled_positions(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
         if rope.rope_type != "linear":
             return original(rope, *args, **kwargs)
@@ -22,5 +26,7 @@ def apply(target: Target) -> None:
 
 
 def probe() -> Finding:
-    config = optimum_ropes.config({"rope_type": "linear", "factor": 4.0})
-    return Finding.measured(optimum_ropes.error(config, 100, 200))
+    from rope_shim.probing.fixtures import optimum_habana
+
+    config = optimum_habana.config({"rope_type": "linear", "factor": 4.0})
+    return Finding.measured(optimum_habana.error(config, 100, 200))

@@ -10,13 +10,18 @@ import copy
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.gaudi import optimum_ropes
 from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
-    rope_class = optimum_ropes.class_in(target)
+    _patch(target, "GaudiRotaryEmbedding")
 
+
+def apply_to_llama(target: Target) -> None:
+    _patch(target, "GaudiLlamaRotaryEmbedding")
+
+
+def _patch(target: Target, rope_class: str) -> None:
     @target.wrap(f"{rope_class}.__init__")
     def with_twin(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
         original(rope, *args, **kwargs)
@@ -32,6 +37,7 @@ def apply(target: Target) -> None:
         twin.inv_freq = twin.original_inv_freq = long_freqs
         twin._set_cos_sin_cache(length, device, dtype)
         rope._long_twin = twin
+        target.acted(changes_keys=True)
 
     @target.wrap(f"{rope_class}.forward")
     def by_length(original: Function, rope: Any, x: Any, seq_len: Any = None) -> Any:
@@ -41,7 +47,9 @@ def apply(target: Target) -> None:
 
 
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import optimum_habana
+
     factors = {"short_factor": [1.5] * 8, "long_factor": [1.0 + pair for pair in range(8)]}
     settings = {"rope_type": "longrope", **factors}
-    config = optimum_ropes.config(settings, original_max_position_embeddings=32)
-    return Finding.measured(optimum_ropes.error(config, 33, 32))
+    config = optimum_habana.config(settings, original_max_position_embeddings=32)
+    return Finding.measured(optimum_habana.error(config, 33, 32))

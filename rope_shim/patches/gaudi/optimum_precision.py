@@ -11,17 +11,29 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.gaudi import optimum_ropes
 from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
-    @target.wrap(f"{optimum_ropes.class_in(target)}._set_cos_sin_cache")
+    _patch(target, "GaudiRotaryEmbedding")
+
+
+def apply_to_llama(target: Target) -> None:
+    _patch(target, "GaudiLlamaRotaryEmbedding")
+
+
+def _patch(target: Target, rope_class: str) -> None:
+    @target.wrap(f"{rope_class}._set_cos_sin_cache")
     def in_float32(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
         if rope.inv_freq.dtype in (torch.bfloat16, torch.float16):
+            target.acted(changes_keys=True)
             rope.inv_freq = rope.original_inv_freq.to(rope.inv_freq.device, torch.float32)
         return original(rope, *args, **kwargs)
 
 
 def probe() -> Finding:
-    return Finding.measured(optimum_ropes.error(optimum_ropes.config(), 1024, dtype=torch.bfloat16))
+    from rope_shim.probing.fixtures import optimum_habana
+
+    return Finding.measured(
+        optimum_habana.error(optimum_habana.config(), 1024, dtype=torch.bfloat16)
+    )

@@ -7,16 +7,28 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.gaudi import kernel_callers
+from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.serving import speculative_config
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.gaudi import trial, vendor
-from rope_shim.probing import Finding, defect_if_raises
-from rope_shim.rotary import reference
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
-    callers = vendor.kernel_callers(target)
+    apply_to_classes(target)
+    on_get_rope(target, _note)
+
+
+def _note(call: Call) -> None:
+    """Which layers pass no key shows only on the hot path. Gemma 4's draft is known to."""
+    draft = getattr(getattr(speculative_config(), "draft_model_config", None), "hf_config", None)
+    if str(getattr(draft, "model_type", "")).startswith("gemma4"):
+        call.acted(changes_keys=False)
+
+
+def apply_to_classes(target: Target) -> None:
+    callers = kernel_callers(target.module)
     insisting = [
         path
         for path, forward in callers.items()
@@ -42,11 +54,14 @@ def _with_spare_key(
     return original(rope, positions, query, spare, offsets)[0], None
 
 
-@testbed.vllm_context("all")
+@in_vllm("all")
 def probe() -> Finding:
-    rope = trial.make_rope(trial.LINEAR)
-    positions, query = testbed.spread_positions(100, 2, 3), testbed.noise(2, 3, 2 * trial.HEAD_SIZE)
-    want = reference.rotate(query, positions, trial.FREQS / 2, trial.HEAD_SIZE)
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import gaudi, testbed
+
+    rope = gaudi.make_rope(gaudi.LINEAR)
+    positions, query = testbed.spread_positions(100, 2, 3), testbed.noise(2, 3, 2 * gaudi.HEAD_SIZE)
+    want = reference.rotate(query, positions, gaudi.FREQS / 2, gaudi.HEAD_SIZE)
     with defect_if_raises(AttributeError):
         got, _ = rope(positions, query, None)
     return Finding.measured(reference.relative_error(got, want))

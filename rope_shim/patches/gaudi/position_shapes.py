@@ -6,14 +6,27 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.gaudi import kernel_callers
+from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.serving import current_config
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.gaudi import trial, vendor
-from rope_shim.probing import Finding, defect_if_raises
+from rope_shim.patches.gaudi import _backend
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
-    for path in vendor.kernel_callers(target, without=("MRotary",)):
+    apply_to_classes(target)
+    on_get_rope(target, _note)
+
+
+def _note(call: Call) -> None:
+    """The positions' shape shows only on the hot path. A pooling runner's are known to be flat."""
+    if getattr(getattr(current_config(), "model_config", None), "runner_type", "") == "pooling":
+        call.acted(changes_keys=False)
+
+
+def apply_to_classes(target: Target) -> None:
+    for path in kernel_callers(target.module, without=("MRotary",)):
         target.wrap(path)(_as_batch)
 
 
@@ -26,17 +39,19 @@ def _as_batch(
     offsets: torch.Tensor | None = None,
 ) -> Any:
     if offsets is not None:
-        offsets = vendor.offsets_like(positions, offsets).flatten()
+        offsets = _backend.offsets_like(positions, offsets).flatten()
     batch = positions.unsqueeze(0) if positions.ndim == 1 else positions
     return original(rope, batch, query, key, offsets)
 
 
-@testbed.vllm_context("all")
+@in_vllm("all")
 def probe() -> Finding:
-    rope, freqs = trial.make_rope(trial.LINEAR), trial.FREQS / 2
+    from rope_shim.probing.fixtures import gaudi, testbed
+
+    rope, freqs = gaudi.make_rope(gaudi.LINEAR), gaudi.FREQS / 2
     batch = testbed.spread_positions(100, 2, 3)
     with defect_if_raises(IndexError, RuntimeError):
-        errors = [trial.error(rope, batch.flatten(), freqs)]
+        errors = [gaudi.error(rope, batch.flatten(), freqs)]
         for positions in (batch, batch.flatten()):
-            errors.append(trial.error(rope, positions, freqs, offsets=positions % 5))
+            errors.append(gaudi.error(rope, positions, freqs, offsets=positions % 5))
     return Finding.measured(max(errors))

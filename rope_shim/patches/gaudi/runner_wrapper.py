@@ -15,7 +15,6 @@ from typing import Any
 from rope_shim.core.errors import StandDown
 from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 _ARGUMENT = "model_runner_cls"
@@ -37,6 +36,7 @@ def apply(target: Target) -> None:
         if not (isinstance(wrapper, type) and issubclass(wrapper, wrapper_base)):
             original(worker, *args, **kwargs)
             return
+        target.acted(changes_keys=False)
         call.arguments[_ARGUMENT] = None
         original(*call.args, **call.kwargs)
         worker.model_runner = wrapper(worker.model_runner)
@@ -57,6 +57,8 @@ def _only_wraps(source: str) -> bool:
 
 
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import testbed
+
     if not locate("vllm.worker.hpu_worker") or _wrapper_base() is None:
         raise NotApplicable("this vLLM gives no wrapper to an HPU worker")
     from unittest import mock

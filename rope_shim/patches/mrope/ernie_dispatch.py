@@ -8,10 +8,9 @@ import torch
 
 from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Target
-from rope_shim.patches import testbed
-from rope_shim.patches.rope.dispatch import use_torch_path
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
-from rope_shim.rotary import reference
+from rope_shim.patches._acts import acts_when_built
+from rope_shim.patches._dispatch import DEVICE_METHODS, dispatched_to, use_torch_path
+from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
 
 MODULE = "vllm.model_executor.layers.rotary_embedding.ernie45_vl_rope"
 CLASS = "Ernie4_5_VLRotaryEmbedding"
@@ -19,10 +18,14 @@ CLASS = "Ernie4_5_VLRotaryEmbedding"
 
 def apply(target: Target) -> None:
     use_torch_path(target, CLASS)
+    acts_when_built(target, CLASS, lambda rope: dispatched_to(rope) in DEVICE_METHODS)
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import testbed
+
     if locate(MODULE) is None:
         raise NotApplicable("this release has no ERNIE-4.5-VL")
     build = getattr(importlib.import_module(MODULE), CLASS)

@@ -1,13 +1,15 @@
 """Sends eager MRoPE to vLLM's fused kernel on CUDA, ROCm and XPU, in place of Triton."""
 
 from rope_shim.core.swaps import Target
-from rope_shim.patches.mrope import fused_kernel
+from rope_shim.patches.mrope import _fused_kernel
 from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
-    fused_kernel.install(target)
+    _fused_kernel.install(target)
 
 
 def probe() -> Finding:
-    return fused_kernel.measure()
+    from rope_shim.probing.fixtures import mrope_kernels
+
+    return mrope_kernels.measure_fused()

@@ -10,44 +10,43 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from rope_shim.compat import features
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import describe
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
 from rope_shim.probing import Finding, defect_if_raises
 
 TEXT = -1  # no token has this id, and only the builder sees it
-_SHARED_BUILDERS = ("get_input_positions_tensor", "get_input_positions")
 _MODEL_BUILDER = "get_mrope_input_positions"
 
 
 def apply(target: Target) -> None:
     module = target.module
-    if "rotary_embedding" in module.__name__:
-        builder = _shared_builder(module)
-        target.wrap(f"MRotaryEmbedding.{builder}")(_never_raising)
-        return
     for name, cls in list(vars(module).items()):
         defined_here = inspect.isclass(cls) and cls.__module__ == module.__name__
         if defined_here and _MODEL_BUILDER in vars(cls):
-            target.wrap(f"{name}.{_MODEL_BUILDER}")(_never_raising)
+            target.wrap(f"{name}.{_MODEL_BUILDER}")(partial(_never_raising, target))
 
 
-def _shared_builder(module: Any) -> str:
-    return next((name for name in _SHARED_BUILDERS if hasattr(module.MRotaryEmbedding, name)), "")
+def apply_to_shared_builder(target: Target) -> None:
+    builder = features.mrope_position_builder(target.module)
+    target.wrap(f"MRotaryEmbedding.{builder}")(partial(_never_raising, target))
 
 
-def _never_raising(original: Function, *args: Any, **kwargs: Any) -> Any:
-    call = releases.arguments(original, *args, **kwargs)
+def _never_raising(target: Target, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
     try:
         return _complete(original(*args, **kwargs), call)
     except Exception as error:
         cause = describe(error)
+    target.acted(changes_keys=False)  # stock has no keys for this prompt
     try:
         return _complete(original(**_repaired(call)), call)
     except Exception:
@@ -115,46 +114,11 @@ def without_strays(
     return kept
 
 
-START, END, IMAGE, VIDEO = 901, 902, 903, 904
-
-
-def example_positions(tokens: list[int], images: Any = (), videos: Any = ()) -> list[list[int]]:
-    """Asks whichever of this release's builders for Qwen-style prompts was the last to be fixed."""
-    ids = {
-        "vision_start_token_id": START,
-        "vision_end_token_id": END,
-        "image_token_id": IMAGE,
-        "video_token_id": VIDEO,
-    }
-    vision = SimpleNamespace(spatial_merge_size=2)
-    config = SimpleNamespace(model_type="qwen2_vl", vision_config=vision, **ids)
-    if name := _shared_builder(releases.rotary_module()):
-        build = getattr(releases.rotary_module().MRotaryEmbedding, name)
-    else:
-        model = testbed.model_module("paddleocr_vl").PaddleOCRVLForConditionalGeneration
-        build = getattr(testbed.hollow(model, config=config), _MODEL_BUILDER)
-    features = [
-        SimpleNamespace(data={f"{kind}_grid_thw": SimpleNamespace(data=torch.tensor(grid))})
-        for kind, grids in (("image", images), ("video", videos))
-        for grid in grids
-    ]
-    offered = {
-        "input_tokens": tokens,
-        "hf_config": config,
-        "image_grid_thw": list(images),
-        "video_grid_thw": list(videos),
-        "second_per_grid_ts": [],
-        "mm_features": features,
-        **ids,
-        **vars(vision),
-    }
-    given = {name: value for name, value in offered.items() if releases.accepts(build, name)}
-    return _listed(build(**given)[0])
-
-
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import prompts, testbed
+
     with testbed.vllm_context(), torch.device("cpu"), defect_if_raises(IndexError):
-        for tokens in ([7, 8, START], [7, START, IMAGE, END, 8]):
-            if example_positions(tokens) != [list(range(len(tokens)))] * 3:
+        for tokens in ([7, 8, prompts.START], [7, prompts.START, prompts.IMAGE, prompts.END, 8]):
+            if prompts.positions_of(tokens) != [list(range(len(tokens)))] * 3:
                 return Finding.check(False, "text that mentions a vision token is misnumbered")
     return Finding.check(True, "text that mentions a vision token is numbered as text")

@@ -9,29 +9,27 @@ from typing import Any
 
 import torch
 
-from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.mrope import yarn_example
-from rope_shim.probing import Finding, defect_if_raises
+from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.core.swaps import Target
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
     module = target.module
     yarn_class, mrope_class = module.YaRNScalingRotaryEmbedding, module.MRotaryEmbedding
-    cache = module._ROPE_DICT
 
-    @target.wrap("get_rope")
-    def keep_sections(original: Function, *args: Any, **kwargs: Any) -> Any:
-        rope = original(*args, **kwargs)
-        if not isinstance(rope, yarn_class):
-            return rope
-        scaling = releases.arguments(original, *args, **kwargs).get("rope_scaling") or {}
-        if "mrope_section" not in scaling:
-            return rope
-        mrope = _with_sections(rope, mrope_class, scaling["mrope_section"])
-        # Every layer of the model asks again, and must share this one table.
-        cache.update({key: mrope for key, cached in cache.items() if cached is rope})
-        return mrope
+    def keep_sections(call: Call) -> None:
+        def as_mrope(rope: Any) -> Any:
+            if not isinstance(rope, yarn_class):
+                return None
+            mrope = _with_sections(rope, mrope_class, call.spec.get("mrope_section"))
+            target.acted(changes_keys=True, rope=mrope)
+            return mrope
+
+        if "mrope_section" in call.spec.settings:
+            call.then(as_mrope)
+
+    on_get_rope(target, keep_sections)
 
 
 def _with_sections(yarn: Any, mrope_class: Any, sections: list[int]) -> Any:
@@ -47,11 +45,13 @@ def _with_sections(yarn: Any, mrope_class: Any, sections: list[int]) -> Any:
     return mrope
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    with yarn_example.stepping_over_truncate_crash():
-        rope = yarn_example.build()
+    from rope_shim.probing.fixtures import mrope_yarn
+
+    with mrope_yarn.stepping_over_truncate_crash():
+        rope = mrope_yarn.build()
     if getattr(rope, "mrope_section", None) and hasattr(rope, "scaling_factor"):
         return Finding.check(True, "this release's MRoPE has its own YaRN")  # see mrope.yarn-ramp
     with defect_if_raises(RuntimeError):
-        return yarn_example.measure(rope)
+        return mrope_yarn.measure(rope)

@@ -9,9 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.mrope import yarn_example
-from rope_shim.probing import Finding
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -25,14 +23,19 @@ def apply(target: Target) -> None:
     def ramp_by_trained_length(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
         table_length = rope.max_position_embeddings
         rope.max_position_embeddings = getattr(rope, "_trained_length", None) or table_length
+        scaled = getattr(rope, "scaling_factor", None) not in (None, 1)
+        if scaled and rope.max_position_embeddings != table_length:
+            target.acted(changes_keys=True, rope=rope)
         try:
             return original(rope, *args, **kwargs)
         finally:
             rope.max_position_embeddings = table_length
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    yarn_example.require_native_yarn()
-    with yarn_example.stepping_over_truncate_crash():
-        return yarn_example.measure(yarn_example.build())
+    from rope_shim.probing.fixtures import mrope_yarn
+
+    mrope_yarn.require_native_yarn()
+    with mrope_yarn.stepping_over_truncate_crash():
+        return mrope_yarn.measure(mrope_yarn.build())

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from rope_shim.compat import features
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.mrope import yarn_example
-from rope_shim.probing import Finding, defect_if_raises
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
-    if releases.accepts(target.module.MRotaryEmbedding.__init__, "truncate"):
+    if features.mrope_takes_truncate(target.module):
         raise StandDown("this build's MRoPE already takes `truncate`")
 
     @target.wrap("MRotaryEmbedding.__init__")
@@ -21,12 +20,16 @@ def apply(target: Target) -> None:
     ) -> None:
         rope.truncate = truncate
         original(rope, *args, **kwargs)
+        if rope.scaling_factor is not None:
+            target.acted(changes_keys=False, rope=rope)  # stock has no keys: it crashes
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    yarn_example.require_native_yarn()
+    from rope_shim.probing.fixtures import mrope_yarn
+
+    mrope_yarn.require_native_yarn()
     with defect_if_raises(AttributeError, TypeError):
-        yarn_example.build()
-        yarn_example.build(truncate=False)
+        mrope_yarn.build()
+        mrope_yarn.build(truncate=False)
     return Finding.check(True, "builds, with and without `truncate`")

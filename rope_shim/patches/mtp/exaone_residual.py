@@ -12,9 +12,7 @@ import torch
 
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example
-from rope_shim.probing import Finding
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -25,24 +23,21 @@ def apply(target: Target) -> None:
     def hook_final_norm(original: Function, predictor: Any, *args: Any, **kwargs: Any) -> None:
         original(predictor, *args, **kwargs)
         predictor.norm.register_forward_pre_hook(_without_residual)
+        target.acted(changes_keys=False)
 
 
 def _without_residual(norm: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
     return args[0], torch.zeros_like(args[0])
 
 
-class _SummingBlock(example.Block):
-    def forward(self, positions: torch.Tensor, hidden_states: torch.Tensor, **kwargs: Any) -> Any:
-        change, residual = super().forward(positions, hidden_states)
-        return residual + change, residual
-
-
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import drafts, testbed
+
     predictor_class = testbed.model_module("exaone4_5_mtp").Exaone4_5MultiTokenPredictor
-    predictor = example.build(predictor_class, Exaone4DecoderLayer=_SummingBlock)
-    positions, embeddings, previous = example.inputs()
-    with example.tiny_parts():
+    predictor = drafts.build(predictor_class)
+    positions, embeddings, previous = drafts.inputs()
+    with drafts.tiny_parts():
         got = predictor.forward(None, positions, previous, inputs_embeds=embeddings)
-    want = example.normed(example.block_output(predictor.fc, positions, embeddings, previous))
-    return example.measure((got, want))
+    attended = drafts.block_output(predictor.fc, positions, embeddings, previous)
+    return drafts.measure((got, drafts.normed(attended + attended.cos())))  # its MLP is a cosine

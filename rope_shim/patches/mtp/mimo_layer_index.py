@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
 from rope_shim.probing import Finding, NotApplicable
 
 _INDEX = re.compile(r"(?<=^model\.mtp_layers\.)\d+(?=\.)")
@@ -23,10 +22,14 @@ def apply(target: Target) -> None:
         mapped: str = original(draft, name)
         if _INDEX.findall(mapped) != _INDEX.findall(name):  # a build with upstream's fix
             return mapped
+        if _INDEX.search(mapped) and draft.config.num_hidden_layers:
+            target.acted(changes_keys=False)
         return _INDEX.sub(lambda index: str(int(index[0]) + draft.config.num_hidden_layers), mapped)
 
 
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import testbed
+
     draft_class = testbed.model_module("mimo_mtp").MiMoMTP
     if not hasattr(draft_class, "map_model_name_to_mtp_param_name"):
         raise NotApplicable("this release maps MiMo's names with a table")

@@ -9,25 +9,26 @@ from __future__ import annotations
 import torch
 
 from rope_shim.core.swaps import Target
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example, masking
-from rope_shim.probing import Finding
+from rope_shim.patches.mtp import _masking
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    masking.mask_by(target, "GlmOcrMultiTokenPredictorLayer", _with_axes)
+    _masking.mask_by(target, "GlmOcrMultiTokenPredictorLayer", _with_axes)
 
 
 def _with_axes(positions: torch.Tensor) -> torch.Tensor:
     return positions[None] if positions.ndim == 1 else positions
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    predictor = example.build(testbed.model_module("glm_ocr_mtp").GlmOcrMultiTokenPredictor)
-    positions, embeddings, previous = example.inputs(start=0)
-    want = example.expected(predictor, positions, embeddings * (positions != 0)[:, None], previous)
+    from rope_shim.probing.fixtures import drafts, testbed
+
+    predictor = drafts.build(testbed.model_module("glm_ocr_mtp").GlmOcrMultiTokenPredictor)
+    positions, embeddings, previous = drafts.inputs(start=0)
+    want = drafts.expected(predictor, positions, embeddings * (positions != 0)[:, None], previous)
     shapes = (positions, positions.expand(3, -1))
-    return example.measure(
-        *((example.draft_step(predictor, each, embeddings, previous)[0], want) for each in shapes)
+    return drafts.measure(
+        *((drafts.draft_step(predictor, each, embeddings, previous)[0], want) for each in shapes)
     )

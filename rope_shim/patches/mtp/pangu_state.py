@@ -8,19 +8,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from rope_shim.compat import plugins
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example, normed_state, plugins
-from rope_shim.probing import Finding, defect_if_raises
+from rope_shim.patches.mtp import _normed_state
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
-    normed_state.norm_in_layer(target, "OpenPanguMultiTokenPredictorLayer")
-    normed_state.no_norm_in_logits(target, "OpenPanguMultiTokenPredictor")
+    _normed_state.norm_in_layer(target, "OpenPanguMultiTokenPredictorLayer")
+    _normed_state.no_norm_in_logits(target, "OpenPanguMultiTokenPredictor")
 
     @target.wrap("OpenPanguMultiTokenPredictorLayer.__init__")
     def declare_whole_output(original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
+        target.acted(changes_keys=False)
         if not hasattr(layer.mtp_block, "use_sequence_parallel_moe"):
             layer.mtp_block.use_sequence_parallel_moe = False  # its MoE gathers its own output
 
@@ -30,14 +31,16 @@ def apply(target: Target) -> None:
         return output[0] if isinstance(output, tuple) else output
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    plugins.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
-    predictor = example.build(testbed.model_module("openpangu_mtp").OpenPanguMultiTokenPredictor)
-    positions, embeddings, previous = example.inputs()
+    from rope_shim.probing.fixtures import drafts, testbed
+
+    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
+    predictor = drafts.build(testbed.model_module("openpangu_mtp").OpenPanguMultiTokenPredictor)
+    positions, embeddings, previous = drafts.inputs()
     with defect_if_raises(AttributeError):
         output = predictor(None, positions, previous, embeddings.clone())
     if isinstance(output, tuple):
         return Finding.check(False, "the draft returns a pair where one tensor is expected")
-    want = example.expected(predictor, positions, embeddings, previous)
-    return example.measure((predictor.compute_logits(output), want))
+    want = drafts.expected(predictor, positions, embeddings, previous)
+    return drafts.measure((predictor.compute_logits(output), want))

@@ -8,31 +8,38 @@ from __future__ import annotations
 
 import torch
 
+from rope_shim.compat import plugins
 from rope_shim.core.swaps import Target
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import example, masking, plugins
-from rope_shim.probing import Finding
-
-_LAYERS = {
-    "deepseek_mtp": "DeepSeekMultiTokenPredictorLayer",
-    "glm4_moe_mtp": "Glm4MoeMultiTokenPredictorLayer",
-    "glm4_moe_lite_mtp": "Glm4MoeLiteMultiTokenPredictorLayer",
-    "mtp": "DeepseekV32MultiTokenPredictorLayer",
-}
+from rope_shim.patches.mtp import _masking
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    masking.mask_by(target, _LAYERS[target.module.__name__.rpartition(".")[2]], _never_zero)
+    _masking.mask_by(target, "DeepSeekMultiTokenPredictorLayer", _never_zero)
+
+
+def apply_to_glm(target: Target) -> None:
+    _masking.mask_by(target, "Glm4MoeMultiTokenPredictorLayer", _never_zero)
+
+
+def apply_to_glm_lite(target: Target) -> None:
+    _masking.mask_by(target, "Glm4MoeLiteMultiTokenPredictorLayer", _never_zero)
+
+
+def apply_to_gpu_draft(target: Target) -> None:
+    _masking.mask_by(target, "DeepseekV32MultiTokenPredictorLayer", _never_zero)
 
 
 def _never_zero(positions: torch.Tensor) -> torch.Tensor:
     return positions.clamp(min=1)
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    plugins.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
-    predictor = example.build(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
-    given = example.inputs(start=0)
-    logits, _ = example.draft_step(predictor, *given)
-    return example.measure((logits, example.expected(predictor, *given)))
+    from rope_shim.probing.fixtures import drafts, testbed
+
+    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
+    predictor = drafts.build(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
+    given = drafts.inputs(start=0)
+    logits, _ = drafts.draft_step(predictor, *given)
+    return drafts.measure((logits, drafts.expected(predictor, *given)))

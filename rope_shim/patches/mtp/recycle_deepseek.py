@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+from rope_shim.compat import plugins
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
-from rope_shim.patches import testbed
-from rope_shim.patches.mtp import normed_state, plugins
-from rope_shim.probing import Finding
-
-_ASCEND_WITH_OWN_LAYER = ("vllm_ascend", "==0.11.*")
-_ASCEND_WITH_FIX = ("vllm_ascend", ">=0.23")
+from rope_shim.patches._acts import acts_when_built
+from rope_shim.patches.mtp import _normed_state
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    if plugins.installed(*_ASCEND_WITH_OWN_LAYER):
+    if plugins.installed(*plugins.ASCEND_WITH_OWN_LAYER):
         raise StandDown("this vllm_ascend overwrites the MTP layer's forward")
-    if target.module.__name__.startswith("vllm_ascend."):
-        # A subclass with a copy of vLLM's forward, which never calls up to ours.
-        normed_state.norm_in_layer(target, "AscendDeepSeekMultiTokenPredictorLayer")
-    else:
-        normed_state.norm_in_layer(target, "DeepSeekMultiTokenPredictorLayer")
-        normed_state.no_norm_in_logits(target, "DeepSeekMultiTokenPredictor")
+    _normed_state.norm_in_layer(target, "DeepSeekMultiTokenPredictorLayer")
+    _normed_state.no_norm_in_logits(target, "DeepSeekMultiTokenPredictor")
+    acts_when_built(target, "DeepSeekMultiTokenPredictorLayer", _normed_state.carries_state)
 
 
-@testbed.vllm_context()
+def apply_to_ascend(target: Target) -> None:
+    """Its subclass has a copy of vLLM's forward, which never calls up to ours."""
+    _normed_state.norm_in_layer(target, "AscendDeepSeekMultiTokenPredictorLayer")
+
+
+@in_vllm()
 def probe() -> Finding:
-    plugins.leave_to(plugins.RBLN, _ASCEND_WITH_OWN_LAYER, _ASCEND_WITH_FIX)
-    return normed_state.measure(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
+    from rope_shim.probing.fixtures import drafts, testbed
+
+    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_OWN_LAYER, plugins.ASCEND_WITH_NORMED_STATE)
+    return drafts.measure_state(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)

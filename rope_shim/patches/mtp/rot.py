@@ -7,33 +7,49 @@ layer expects; without it the text is right and no draft is accepted.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
+from rope_shim.compat import plugins
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.mtp import example, plugins
-from rope_shim.patches.mtp.rot_checkpoint import FLAG, WEIGHT, inspect_checkpoint
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
+from rope_shim.patches.mtp._rot_checkpoint import FLAG, WEIGHT, inspect_checkpoint
+from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
 
 Weights = Iterable[tuple[str, torch.Tensor]]
 
 
 def apply(target: Target) -> None:
-    name = target.module.__name__.rpartition(".")[2]
-    if name in ("utils", "deepseek_v2"):
-        target.wrap("get_spec_layer_idx_from_weight_name")(_count_as_draft_weight)
-    if name == "deepseek_v2":  # every target that GLM-5 resolves to inherits this
-        target.wrap("DeepseekV2ForCausalLM.load_weights")(_skip_matrix)
-    elif name == "deepseek_mtp":
-        _patch_draft(target, "DeepSeekMTP", "DeepSeekMultiTokenPredictorLayer")
-    elif name == "mtp":
-        _patch_draft(target, "DeepseekV32MTP", "DeepseekV32MultiTokenPredictorLayer")
+    _patch_draft(target, "DeepSeekMTP", "DeepSeekMultiTokenPredictorLayer")
+
+
+def apply_to_gpu_draft(target: Target) -> None:
+    _patch_draft(target, "DeepseekV32MTP", "DeepseekV32MultiTokenPredictorLayer")
+
+
+def apply_to_names(target: Target) -> None:
+    target.wrap("get_spec_layer_idx_from_weight_name")(_count_as_draft_weight)
+
+
+def apply_to_target(target: Target) -> None:
+    apply_to_names(target)
+
+    @target.wrap("DeepseekV2ForCausalLM.load_weights")  # all of GLM-5's targets inherit it
+    def skip_matrix(original: Function, model: Any, weights: Weights) -> Any:
+        def other_weights() -> Iterator[tuple[str, torch.Tensor]]:
+            for each in weights:
+                if each[0] == WEIGHT:
+                    target.acted(changes_keys=False)
+                else:
+                    yield each
+
+        return original(model, other_weights())
 
 
 def _patch_draft(target: Target, draft_class: str, layer_class: str) -> None:
-    target.wrap(f"{layer_class}.__init__")(_add_matrix)
+    target.wrap(f"{layer_class}.__init__")(partial(_add_matrix, target))
     target.wrap(f"{layer_class}.forward")(_apply_matrix)
     target.wrap(f"{draft_class}._rewrite_spec_layer_name")(_name_matrix)
     target.wrap(f"{draft_class}.load_weights")(_load_matrix)
@@ -46,15 +62,12 @@ def _count_as_draft_weight(original: Function, config: Any, weight_name: str) ->
     return original(config, weight_name)
 
 
-def _skip_matrix(original: Function, model: Any, weights: Weights) -> Any:
-    return original(model, (each for each in weights if each[0] != WEIGHT))
-
-
-def _add_matrix(original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
+def _add_matrix(target: Target, original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
     original(layer, *args, **kwargs)
-    vllm_config = releases.arguments(original, layer, *args, **kwargs)["vllm_config"]
+    vllm_config = arguments(original, layer, *args, **kwargs)["vllm_config"]
     layer.rot_checkpoint = inspect_checkpoint(vllm_config)
     if layer.rot_checkpoint.flagged:
+        target.acted(changes_keys=False)
         width = layer.config.hidden_size
         layer.rot = torch.nn.Linear(width, width, bias=False)
         # Weights may follow later and in batches, as in training. Only a first load is whole.
@@ -111,29 +124,31 @@ def _load_matrix(original: Function, draft: Any, weights: Weights) -> Any:
     return loaded | filled
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    plugins.leave_to(plugins.RBLN, plugins.ASCEND_WITH_ROT)
-    drafts, targets = testbed.model_module("deepseek_mtp"), testbed.model_module("deepseek_v2")
+    from rope_shim.probing.fixtures import drafts, testbed
+
+    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_ROT)
+    module, targets = testbed.model_module("deepseek_mtp"), testbed.model_module("deepseek_v2")
     if not hasattr(targets, "GlmMoeDsaForCausalLM"):
         raise NotApplicable("this release has no GLM-5")
-    settings = example.settings(layers=2, description={FLAG: True})
-    predictor = example.build(drafts.DeepSeekMultiTokenPredictor, settings)
-    matrix = testbed.noise(example.WIDTH, example.WIDTH)
-    norms = [(f"model.layers.{i}.enorm.weight", example.Norm().weight) for i in predictor.layers]
+    settings = drafts.settings(layers=2, description={FLAG: True})
+    predictor = drafts.build(module.DeepSeekMultiTokenPredictor, settings)
+    matrix = testbed.noise(drafts.WIDTH, drafts.WIDTH)
+    norms = [(f"model.layers.{i}.enorm.weight", drafts.Norm().weight) for i in predictor.layers]
     with defect_if_raises(KeyError, ValueError):
-        target = example.hollow_deepseek(targets.GlmMoeDsaForCausalLM, settings)
+        target = drafts.hollow_deepseek(targets.GlmMoeDsaForCausalLM, settings)
         target.load_weights([(WEIGHT, matrix)])
-    draft = example.hollow_deepseek(drafts.DeepSeekMTP, settings, model=predictor)
+    draft = drafts.hollow_deepseek(module.DeepSeekMTP, settings, model=predictor)
     draft.load_weights([(WEIGHT, matrix), *norms])
 
-    positions, embeddings, previous = example.inputs()
+    positions, embeddings, previous = drafts.inputs()
     turned = previous.cpu().double() @ matrix.cpu().double().T
-    return example.measure(
+    return drafts.measure(
         *(
             (
-                example.draft_step(predictor, positions, embeddings, previous, step)[0],
-                example.expected(predictor, positions, embeddings, turned, step=step),
+                drafts.draft_step(predictor, positions, embeddings, previous, step)[0],
+                drafts.expected(predictor, positions, embeddings, turned, step=step),
             )
             for step in range(2)
         )

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from rope_shim.compat import rbln
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases
-from rope_shim.patches.rbln import tables
+from rope_shim.patches.rbln import _warnings
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 
 def apply(target: Target) -> None:
     @target.wrap("validate_attention_method")
     def switching(original: Function, *args: Any, **kwargs: Any) -> Any:
-        given = releases.arguments(original, *args, **kwargs)
+        given = arguments(original, *args, **kwargs)
         if given["rbln_attn_impl"] == "eager" and given["rbln_kvcache_partition_len"] is not None:
-            tables.warn_once("using flash_attn instead of eager, as a partition length is given")
+            _warnings.warn_once("using flash_attn instead of eager, as a partition length is given")
             given["rbln_attn_impl"] = "flash_attn"
+            target.acted(changes_keys=False)
         return original(**given)
 
 
 def probe() -> Finding:
-    validate = getattr(tables.architecture(), "validate_attention_method", None)
-    if validate is None or not releases.accepts(validate, "rbln_attn_impl"):
+    from rope_shim.probing.fixtures import optimum_rbln
+
+    if not rbln.validates_attention_before_choosing():
         raise NotApplicable("this release chooses the attention before it validates it")
-    with defect_if_raises(ValueError), tables.caught_warnings():
-        chosen = validate("eager", 4096, None, 8192)
+    with defect_if_raises(ValueError), optimum_rbln.caught_warnings():
+        chosen = rbln.architecture().validate_attention_method("eager", 4096, None, 8192)
     return Finding.check(chosen == ("flash_attn", 4096, None), f"chose {chosen}")

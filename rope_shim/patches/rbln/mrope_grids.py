@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 _ROPE_INDEX = ("_get_rope_index_func", "get_rope_index")
@@ -32,21 +32,24 @@ def apply(target: Target) -> None:
     if not owners:
         raise ShimError(f"its target has moved: {target.module.__name__} prepares no prefill")
     for name in owners:
-        target.wrap(f"{name}._preprocess_prefill")(_dealing_grids)
+        target.wrap(f"{name}._preprocess_prefill")(partial(_dealing_grids, target))
         # 0.9.2 and 0.9.3 call the function on transformers' class, and not on the model.
         mentions = inspect.unwrap(vars(target.module)[name]._preprocess_prefill).__code__.co_names
         for borrowed in {"Qwen2VLModel", "Qwen2_5_VLModel"}.intersection(mentions):
             target.wrap(f"{borrowed}.get_rope_index")(_through_model)
 
 
-def _dealing_grids(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
-    given = releases.arguments(original, model, *args, **kwargs)
+def _dealing_grids(
+    target: Target, original: Function, model: Any, *args: Any, **kwargs: Any
+) -> Any:
+    given = arguments(original, model, *args, **kwargs)
     config = model.config
     prompts = [ids[mask.bool()] for ids, mask in zip(given["input_ids"], given["attention_mask"])]
     visual = (config.image_token_id, config.video_token_id)
     if not any(len(ids) > 1 and int(ids[1]) in visual for ids in prompts[:-1]):
         return original(model, *args, **kwargs)
 
+    target.acted(changes_keys=True)
     merge = config.vision_config.spatial_merge_size
     images = _shares(given["image_grid_thw"], prompts, config.image_token_id, merge)
     videos = _shares(given["video_grid_thw"], prompts, config.video_token_id, merge)
@@ -92,6 +95,7 @@ def _shares(grids: Any, prompts: list[torch.Tensor], token: int, merge: int) -> 
 
 def probe() -> Finding:
     """Two prompts that each start with an image of six tokens: 2 by 3, then 3 by 2."""
+
     if not locate("optimum.rbln.transformers.models.qwen2_5_vl"):
         raise NotApplicable("this release has no Qwen2.5-VL")
     from optimum.rbln.transformers.models.qwen2_5_vl import modeling_qwen2_5_vl

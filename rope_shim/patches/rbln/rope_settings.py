@@ -9,42 +9,47 @@ from __future__ import annotations
 import copy
 import math
 import sys
+from functools import partial
 from typing import Any
 
 import torch
 
+from rope_shim.compat import rbln
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases
-from rope_shim.patches.rbln import tables
+from rope_shim.patches.rbln import _warnings
 from rope_shim.probing import Finding
-from rope_shim.rotary import reference
 
 Frequencies = tuple[torch.Tensor, float]  # and the gain on cos and sin
 
 
 def apply(target: Target) -> None:
-    if hasattr(target.module, "Qwen3_5_CausalLMWrapper"):
-        target.wrap("Qwen3_5_CausalLMWrapper.get_rotary_emb")(_keep_scaling)
-        return
     for rope_type in target.module.ROPE_INIT_FUNCTIONS:
-        wrapper = _lifting_nested_settings if rope_type == "dynamic" else _checked(rope_type)
+        wrapper = _checked(target, rope_type)
+        if rope_type == "dynamic":
+            wrapper = partial(_lifting_nested_settings, target)
         target.wrap(f"ROPE_INIT_FUNCTIONS.{rope_type}")(wrapper)
 
 
-def _checked(rope_type: str) -> Function:
+def apply_to_qwen(target: Target) -> None:
+    target.wrap("Qwen3_5_CausalLMWrapper.get_rotary_emb")(partial(_keep_scaling, target))
+
+
+def _checked(target: Target, rope_type: str) -> Function:
     def frequencies(original: Function, config: Any, *args: Any, **kwargs: Any) -> Any:
-        length = releases.arguments(original, config, *args, **kwargs)["seq_len"]
+        length = arguments(original, config, *args, **kwargs)["seq_len"]
         right = _from_transformers(rope_type, config, length)
         if right is None:
             return original(config, *args, **kwargs)
         try:
             theirs = original(config, *args, **kwargs)
         except (AttributeError, KeyError, TypeError):  # it missed a setting that it needs
+            target.acted(changes_keys=False)
             return right
         if _agree(theirs, right):
             return theirs
-        tables.warn_of_new_table(rope_type)
+        _warnings.warn_of_new_table(target, rope_type)
         return right
 
     return frequencies
@@ -56,7 +61,7 @@ def _from_transformers(rope_type: str, config: Any, length: int) -> Frequencies 
     try:
         compute = ROPE_INIT_FUNCTIONS.get(rope_type) or _default_of_model(config)
         config = copy.deepcopy(config)  # transformers 5 rewrites the one that it is given
-        if rope_type == "yarn" and tables.transformers_reads_yarn_length():
+        if rope_type == "yarn" and rbln.transformers_reads_yarn_length():
             _hold_stated_factor(config)
         freqs, gain = compute(config, "cpu", seq_len=length)
     except Exception:  # such as a config that optimum-rbln has reshaped for its own functions
@@ -92,9 +97,12 @@ def _agree(first: Frequencies, second: Frequencies) -> bool:
     )
 
 
-def _lifting_nested_settings(original: Function, config: Any, *args: Any, **kwargs: Any) -> Any:
+def _lifting_nested_settings(
+    target: Target, original: Function, config: Any, *args: Any, **kwargs: Any
+) -> Any:
     """For dynamic scaling, whose table has other frequencies on each row."""
     if hasattr(config, "standardize_rope_params"):  # transformers 5
+        target.acted(changes_keys=True)
         config = copy.deepcopy(config)
         config.standardize_rope_params()
         config.rope_theta = config.rope_parameters["rope_theta"]
@@ -102,26 +110,31 @@ def _lifting_nested_settings(original: Function, config: Any, *args: Any, **kwar
     return original(config, *args, **kwargs)
 
 
-def _keep_scaling(original: Function, wrapper: Any, max_seq_len: int) -> Any:
+def _keep_scaling(target: Target, original: Function, wrapper: Any, max_seq_len: int) -> Any:
     """The wrapper for text-only Qwen3.5 erases the scaling before it builds the table."""
     rope_type = wrapper.config.rope_parameters.get("rope_type", "default")
     if rope_type == "default":
         return original(wrapper, max_seq_len)
-    tables.warn_of_new_table(rope_type)
-    return tables.architecture().RotaryEmbedding(wrapper.config, max_seq_len)
+    _warnings.warn_of_new_table(target, rope_type)
+    return rbln.architecture().RotaryEmbedding(wrapper.config, max_seq_len)
 
 
 def probe() -> Finding:
     """LongRoPE trained on 32 tokens and stretched to 128, compiled for 32 and for 64."""
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import optimum_rbln
+
     trained = {"original_max_position_embeddings": 32}
-    config = tables.llama_config({**tables.LONGROPE, "factor": 4.0}, **trained)
+    config = optimum_rbln.llama_config({**optimum_rbln.LONGROPE, "factor": 4.0}, **trained)
     if hasattr(config, "rope_parameters"):  # only transformers 5 reads the length from in there
-        config = tables.llama_config({**tables.LONGROPE, "factor": 4.0, **trained})
-    plain = reference.frequencies(tables.HEAD_SIZE, 10000)
+        config = optimum_rbln.llama_config({**optimum_rbln.LONGROPE, "factor": 4.0, **trained})
+    plain = reference.frequencies(optimum_rbln.HEAD_SIZE, 10000)
     gain = math.sqrt(1 + math.log(4) / math.log(32))
-    with tables.caught_warnings():
+    with optimum_rbln.caught_warnings():
         errors = [
-            tables.error(config, length, plain / torch.tensor(tables.LONGROPE[factors]), gain)
+            optimum_rbln.error(
+                config, length, plain / torch.tensor(optimum_rbln.LONGROPE[factors]), gain
+            )
             for length, factors in ((32, "short_factor"), (64, "long_factor"))
         ]
     return Finding.measured(max(errors))

@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat import rbln
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases
-from rope_shim.patches.rbln import tables
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
-from rope_shim.rotary import reference
 
 
 def apply(target: Target) -> None:
@@ -21,7 +20,7 @@ def apply(target: Target) -> None:
 
     @target.wrap("DecoderOnlyModel.forward")
     def taking_a_tensor(original: Function, *args: Any, **kwargs: Any) -> Any:
-        given = releases.arguments(original, *args, **kwargs)
+        given = arguments(original, *args, **kwargs)
         rows = given["rotary_emb"]
         if isinstance(rows, torch.Tensor):
             if rows.ndim != 5:
@@ -29,6 +28,7 @@ def apply(target: Target) -> None:
                     "rotary_emb must stack cos and sin as [2, batch, 1, tokens, head_dim], "
                     f"but its shape is {list(rows.shape)}"
                 )
+            target.acted(changes_keys=False)  # this runs only while a model is exported
             given["rotary_emb"] = lambda *_: (rows[0], rows[1])
         return original(**given)
 
@@ -64,26 +64,21 @@ def forward_common(
     )
 
 
-class _Recorder(torch.nn.Module):  # type: ignore[misc]
-    """Takes a decoder layer's place, as only the compiler can run the attention ops."""
-
-    def forward(self, hidden_states: Any, cos: Any, sin: Any, **_: Any) -> Any:
-        self.rows = torch.stack((cos, sin))
-        return hidden_states
-
-
 def probe() -> Finding:
     from transformers import LlamaForCausalLM
 
-    wrapper_class = tables.architecture().DecoderOnlyWrapper
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import optimum_rbln
+
+    wrapper_class = rbln.architecture().DecoderOnlyWrapper
     if hasattr(wrapper_class, "prepare_forward_args"):
         raise NotApplicable("this release's wrapper takes the tensor as one of its inputs")
     with torch.random.fork_rng(devices=[]):
-        llama = LlamaForCausalLM(tables.llama_config(num_hidden_layers=1))
+        llama = LlamaForCausalLM(optimum_rbln.llama_config(num_hidden_layers=1))
     wrapper = wrapper_class(llama, 16, True, "eager", False, kvcache_block_size=16)
-    layer = wrapper.causal_lm.model.layers[0] = _Recorder()
+    layer = wrapper.causal_lm.model.layers[0] = optimum_rbln.RowRecorder()
     wrapper.phase = "decode"
-    rows = torch.linspace(-1, 1, 4 * tables.HEAD_SIZE).view(2, 2, 1, 1, -1)
+    rows = torch.linspace(-1, 1, 4 * optimum_rbln.HEAD_SIZE).view(2, 2, 1, 1, -1)
     ids = torch.ones(2, 1, dtype=torch.int32)
     with defect_if_raises(AttributeError, TypeError):
         wrapper.forward_common(ids, ids, None, None, ids, rows, None, None)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from rope_shim.compat import rbln
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.rbln import tables
+from rope_shim.patches.rbln import _warnings
 from rope_shim.probing import Finding
 
 
@@ -24,7 +25,8 @@ def apply(target: Target) -> None:
         else:
             return
         if max_seq_len_cached > limit:
-            tables.warn_once(
+            target.acted(changes_keys=False)
+            _warnings.warn_once(
                 f"{rope_type} rope changes its frequencies with the length, and optimum-rbln "
                 f"compiles one table, so {differing} will differ from transformers. "
                 f"Export with a max_seq_len of at most {limit} to match it"
@@ -38,7 +40,9 @@ def _trained_length(config: Any) -> int:
 
 
 def probe() -> Finding:
-    config = tables.llama_config({"rope_type": "dynamic", "factor": 4.0})
-    with tables.caught_warnings() as said:
-        tables.architecture().RotaryEmbedding(config, 2 * config.max_position_embeddings)
+    from rope_shim.probing.fixtures import optimum_rbln
+
+    config = optimum_rbln.llama_config({"rope_type": "dynamic", "factor": 4.0})
+    with optimum_rbln.caught_warnings() as said:
+        rbln.architecture().RotaryEmbedding(config, 2 * config.max_position_embeddings)
     return Finding.check(bool(said), "a warning" if said else "no warning for an inexact table")

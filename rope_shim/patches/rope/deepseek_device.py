@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.rope import examples
-from rope_shim.probing import Finding, defect_if_raises
-
-EXAMPLE = replace(
-    examples.YARN.but(rope_type="deepseek_yarn", mscale=1.0, mscale_all_dim=1.0), neox=False
-)
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 class OnDefaultDevice(TorchFunctionMode):  # type: ignore[misc]
@@ -35,12 +28,15 @@ def apply(target: Target) -> None:
     def without_cuda(original: Function, rope: Any) -> Any:
         if torch.empty(0).is_cuda:
             return original(rope)
+        target.acted(changes_keys=False, rope=rope)
         with OnDefaultDevice():
             return original(rope)
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import ropes
+
     with defect_if_raises(AssertionError, RuntimeError):
-        rope = examples.build(EXAMPLE)
-    return examples.measure(rope, EXAMPLE)
+        rope = ropes.build(ropes.DEEPSEEK)
+    return ropes.measure(rope, ropes.DEEPSEEK)

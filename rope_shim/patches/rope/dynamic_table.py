@@ -12,40 +12,49 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat import features
+from rope_shim.compat.get_rope import Call, lengthen_tables, on_get_rope
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.tables import extended
-from rope_shim.probing import Finding, NotApplicable
-from rope_shim.rotary import scaling
+from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 CLASS = "DynamicNTKScalingRotaryEmbedding"
 
 
 def apply(target: Target) -> None:
-    @target.wrap(f"{CLASS}._compute_cos_sin_cache")
-    def every_admitted_row(original: Function, rope: Any) -> Any:
-        length, trained = rope.max_position_embeddings, rope.max_trained_positions
-        rope.max_trained_positions = min(trained, length)
-        try:
-            table = original(rope)
-        finally:
-            rope.max_trained_positions = trained
-        stretch = scaling.dynamic_stretch(rope.scaling_factor, length, trained)
-        freqs = scaling.ntk_frequencies(rope.rotary_dim, rope.base, stretch)
-        return extended(table, math.ceil(length * rope.scaling_factor), freqs)
+    on_get_rope(target, _amend)
+    lengthen_tables(target, CLASS, _never_lowering_the_base)
 
 
-@testbed.vllm_context()
+def _amend(call: Call) -> None:
+    spec = call.spec
+    if spec.is_dynamic:
+        call.set_length(math.ceil(spec.max_position * spec.factor))
+        if spec.get("max_trained_positions", 0) > spec.max_position:
+            call.acted(changes_keys=True)
+
+
+def _never_lowering_the_base(original: Function, rope: Any) -> Any:
+    trained = rope.max_trained_positions
+    rope.max_trained_positions = min(trained, rope.max_position_embeddings)
+    try:
+        return original(rope)
+    finally:
+        rope.max_trained_positions = trained
+
+
+@in_vllm()
 def probe() -> Finding:
-    if not releases.accepts(examples.rope_class(CLASS).__init__, "max_trained_positions"):
+    from rope_shim.probing.fixtures import ropes
+    from rope_shim.probing.reference import scaling
+
+    if not features.dynamic_ntk_takes_trained_length(features.rotary_module()):
         raise NotApplicable("this release builds dynamic NTK for the longest context")
     spec = scaling.Spec(32, 128, {"rope_type": "dynamic", "factor": 2.0})
-    rope = examples.build(spec)
+    rope = ropes.build(spec)
     if len(rope.cos_sin_cache) < 256:  # reading beyond the table would take a GPU down
         return Finding.check(False, f"256 positions, but {len(rope.cos_sin_cache)} rows")
     below = spec.but(max_trained_positions=160)
-    return examples.worst(
-        Finding.measured(examples.error(rope, spec, torch.arange(0, 256, 15), 128)),
-        examples.measure(examples.build(below), below),
+    return ropes.worst(
+        Finding.measured(ropes.error(rope, spec, torch.arange(0, 256, 15), 128)),
+        ropes.measure(ropes.build(below), below),
     )

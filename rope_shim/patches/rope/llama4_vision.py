@@ -7,17 +7,16 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.dispatch import use_torch_path
-from rope_shim.probing import Finding
-from rope_shim.rotary import reference
+from rope_shim.patches._acts import acts_when_built
+from rope_shim.patches._dispatch import use_torch_path
+from rope_shim.probing import Finding, in_vllm
 
 CLASS = "Llama4VisionRotaryEmbedding"
 
 
 def apply(target: Target) -> None:
     use_torch_path(target, CLASS)
+    acts_when_built(target, CLASS, changes_keys=True)  # an image's tokens get other embeddings
 
     @target.wrap(f"{CLASS}._match_cos_sin_cache_dtype")
     def match_only_device(original: Function, rope: Any, query: torch.Tensor) -> None:
@@ -25,10 +24,13 @@ def apply(target: Target) -> None:
             rope.cos_sin_cache = rope.cos_sin_cache.to(query.device)
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import ropes, testbed
+
     side, head = 4, 16
-    rope = examples.rope_class(CLASS)(head, head // 2, side * side, 10000, False, torch.complex64)
+    rope = ropes.rope_class(CLASS)(head, head // 2, side * side, 10000, False, torch.complex64)
     query = testbed.noise(1, side * side + 1, 1, head)
     # Half of each head turns by the patch's column and half by its row. The class token is last.
     patch = torch.arange(side * side)

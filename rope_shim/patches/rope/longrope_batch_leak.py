@@ -11,39 +11,44 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from rope_shim.compat import features
+from rope_shim.compat.serving import served_length
 from rope_shim.core.errors import StandDown
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
 from rope_shim.host.device import current_device
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.rope import examples, longrope
+from rope_shim.patches import _longrope
 from rope_shim.probing import Finding, NotApplicable
-from rope_shim.rotary import reference, scaling
 from rope_shim.rotary.runs import run_reaches
 
 _ropes: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def apply(target: Target) -> None:
-    if target.module.__name__ == "vllm.forward_context":
-        target.wrap("set_forward_context")(_mark_requests)
-        return
     if current_device() == "tpu":
         raise StandDown("its writes outside the compiled graphs would make XLA compile again")
-    longrope.require_stock_forward(target)
-    target.wrap(f"{longrope.CLASS}.__init__")(_add_buffer)
-    target.wrap(f"{longrope.CLASS}.forward")(_table_per_request)
+    _longrope.require_stock_forward(target)
+    target.wrap(f"{_longrope.CLASS}.forward")(_table_per_request)
+
+    @target.wrap(f"{_longrope.CLASS}.__init__")
+    def with_buffer(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
+        original(rope, *args, **kwargs)
+        _add_buffer(rope)
+        if rope in _ropes:
+            target.acted(changes_keys=True, rope=rope)
 
 
-def _add_buffer(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
-    original(rope, *args, **kwargs)
+def apply_to_context(target: Target) -> None:
+    target.wrap("set_forward_context")(_mark_requests)
+
+
+def _add_buffer(rope: Any) -> None:
     trained, longest = rope.original_max_position_embeddings, rope.max_position_embeddings
-    served = longrope.served_length()
+    served = served_length()
     if (
         min(longest, served or longest) <= trained
         or getattr(rope, "_use_long_table", None) is not None
@@ -76,7 +81,7 @@ def _table_per_request(
     tokens = torch.arange(positions.shape[0], device=positions.device).clamp(max=len(marks) - 1)
     starts = marks.to(positions.device)[tokens]
     use_long = run_reaches(positions, starts, rope.original_max_position_embeddings)
-    return longrope.with_table(original, rope, use_long, positions, query, key, offsets)
+    return _longrope.with_table(original, rope, use_long, positions, query, key, offsets)
 
 
 def _mark_requests(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -107,33 +112,16 @@ def _marked(context: Any, starts: torch.Tensor) -> Iterator[Any]:
                 marks.zero_()
 
 
-def batch_error(rope: Any, config: Any, requests: list[range], run: Any = None) -> float:
-    """Runs these requests' positions as one batch, and compares each with its own reference."""
-    from vllm.forward_context import set_forward_context
-
-    spec = examples.LONGROPE
-    parts = [torch.tensor(each) for each in requests]
-    sizes = [len(each) for each in requests]
-    query = testbed.noise(sum(sizes), 2, spec.head_size)
-    metadata = SimpleNamespace(query_start_loc=torch.tensor([0, *sizes]).cumsum(0))
-    with set_forward_context(metadata, config):
-        got = examples.turn(run or rope, torch.cat(parts), query)
-    alone = [
-        scaling.rotate(spec, vectors, part, int(part[-1]) + 1)
-        for vectors, part in zip(query.split(sizes), parts)
-    ]
-    return reference.relative_error(got, torch.cat(alone))
-
-
 def probe() -> Finding:
+    from rope_shim.probing.fixtures import ropes, testbed
+
     with testbed.vllm_context() as config:
-        module = releases.rotary_module()
-        if hasattr(getattr(module, "phi3_long_rope_scaled_rope", None), "get_current_vllm_config"):
+        if features.longrope_chooses_one_table(features.rotary_module()):
             raise NotApplicable("this release chooses one table when it starts")
-        rope, edge = examples.build(examples.LONGROPE), examples.LONGROPE.trained
+        rope, edge = ropes.build(ropes.LONGROPE), ropes.LONGROPE.trained
         batches = (
             [range(5, 9), range(edge + 9, edge + 10)],
             [range(edge - 1, edge), range(edge, edge + 1)],
             [range(edge + 1), range(edge)],
         )
-        return Finding.measured(max(batch_error(rope, config, each) for each in batches))
+        return Finding.measured(max(ropes.batch_error(rope, config, each) for each in batches))

@@ -6,26 +6,29 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.serving import served_length
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.rope import examples, longrope
-from rope_shim.patches.rope.calls import Call, on_get_rope
-from rope_shim.probing import Finding
-from rope_shim.rotary.scaling import TRAINED
+from rope_shim.patches import _longrope
+from rope_shim.probing import Finding, in_vllm
+from rope_shim.rotary.spec import TRAINED
 
 
 def apply(target: Target) -> None:
-    longrope.require_stock_forward(target)
+    _longrope.require_stock_forward(target)
     on_get_rope(target, _key_by_length)
 
-    @target.wrap(f"{longrope.CLASS}.__init__")
+    @target.wrap(f"{_longrope.CLASS}.__init__")
     def choose(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
-        trained = releases.arguments(original, rope, *args, **kwargs)[TRAINED]
-        length = longrope.served_length()
+        trained = arguments(original, rope, *args, **kwargs)[TRAINED]
+        length = served_length()
         rope._use_long_table = None if length is None else length > trained
+        if rope._use_long_table:
+            target.acted(changes_keys=True, rope=rope)
         original(rope, *args, **kwargs)
 
-    @target.wrap(f"{longrope.CLASS}.forward")
+    @target.wrap(f"{_longrope.CLASS}.forward")
     def one_table(
         original: Function,
         rope: Any,
@@ -36,20 +39,22 @@ def apply(target: Target) -> None:
     ) -> Any:
         if not getattr(rope, "_use_long_table", None):
             return original(rope, positions, query, key, offsets)
-        return longrope.with_table(original, rope, 1, positions, query, key, offsets)
+        return _longrope.with_table(original, rope, 1, positions, query, key, offsets)
 
 
 def _key_by_length(call: Call) -> None:
     """A second engine in this process may serve another length, and must not get this rope."""
     if call.spec.kind == "longrope":
-        call.amend({"served_length": longrope.served_length()})
+        call.amend({"served_length": served_length()})
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    spec, errors = examples.LONGROPE, []
+    from rope_shim.probing.fixtures import ropes
+
+    spec, errors = ropes.LONGROPE, []
     for length in (spec.trained, spec.max_position):
-        with examples.serving(length):
-            rope = examples.build(spec)
-        errors.append(examples.error(rope, spec, torch.arange(8, 24), length))
+        with ropes.serving(length):
+            rope = ropes.build(spec)
+        errors.append(ropes.error(rope, spec, torch.arange(8, 24), length))
     return Finding.measured(max(errors))

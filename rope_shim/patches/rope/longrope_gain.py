@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+from rope_shim.compat import gains
+from rope_shim.compat.get_rope import Call, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.patches import testbed
-from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import Call, on_get_rope
-from rope_shim.probing import Finding
+from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 
 
@@ -16,17 +15,18 @@ def apply(target: Target) -> None:
 
 def _amend(call: Call) -> None:
     spec = call.spec
-    if spec.kind != "longrope":
+    if spec.kind != "longrope" or (spec.get("short_mscale") and spec.get("long_mscale")):
         return
-    wanted = scaling.gain(spec)
-    if wanted != scaling.gain(spec.but(attention_factor=None, factor=None)):
-        call.amend({name: spec.get(name, wanted) for name in ("short_mscale", "long_mscale")})
+    if (wanted := scaling.configured_gain(spec)) != gains.stock(spec):
+        call.set_gain(wanted)
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    short = examples.LONGROPE.trained
-    specs = examples.LONGROPE.but(attention_factor=1.0), examples.LONGROPE.but(factor=16.0)
-    with examples.serving(short):
-        ropes = [examples.build(spec) for spec in specs]
-    return examples.worst(*(examples.measure(*pair, short) for pair in zip(ropes, specs)))
+    from rope_shim.probing.fixtures import ropes
+
+    short = ropes.LONGROPE.trained
+    specs = ropes.LONGROPE.but(attention_factor=1.0), ropes.LONGROPE.but(factor=16.0)
+    with ropes.serving(short):
+        built = [ropes.build(spec) for spec in specs]
+    return ropes.worst(*(ropes.measure(*pair, short) for pair in zip(built, specs)))

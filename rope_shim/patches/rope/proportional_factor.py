@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from rope_shim.compat.get_rope import Call, being_built, on_get_rope
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import testbed
-from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import being_built, on_get_rope
-from rope_shim.probing import Finding
-from rope_shim.rotary.scaling import Spec
+from rope_shim.probing import Finding, in_vllm
 
 CLASS = "Gemma4RotaryEmbedding"
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target)
+    on_get_rope(target, _note)
 
     @target.wrap(f"{CLASS}._compute_inv_freq")
     def slowed(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -23,8 +20,16 @@ def apply(target: Target) -> None:
         return original(*args, **kwargs) / (spec.get("factor", 1) if spec else 1)
 
 
-@testbed.vllm_context()
+def _note(call: Call) -> None:
+    if call.spec.kind == "proportional" and call.spec.get("factor", 1) != 1:
+        call.acted(changes_keys=True)
+
+
+@in_vllm()
 def probe() -> Finding:
-    examples.rope_class(CLASS)
+    from rope_shim.probing.fixtures import ropes
+    from rope_shim.probing.reference.scaling import Spec
+
+    ropes.rope_class(CLASS)
     spec = Spec(32, 128, {"rope_type": "proportional", "partial_rotary_factor": 0.5, "factor": 2.0})
-    return examples.measure(examples.build(spec), spec)
+    return ropes.measure(ropes.build(spec), spec)

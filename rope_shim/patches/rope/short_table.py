@@ -3,56 +3,41 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from rope_shim.core.swaps import Function, Target
-from rope_shim.patches import releases, testbed
-from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import Call, being_built, on_get_rope
-from rope_shim.patches.rope.tables import extended
-from rope_shim.probing import Finding
-from rope_shim.rotary.scaling import Spec
-
-YARN = "YaRNScalingRotaryEmbedding"
+from rope_shim.compat import features
+from rope_shim.compat.get_rope import Call, lengthen_tables, on_get_rope
+from rope_shim.core.swaps import Target
+from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _lengthen)
-    if admits_max_position_for_yarn():
-        target.wrap(f"{YARN}._compute_cos_sin_cache")(_yarn_to_max_position)
+    yarn_is_short = features.yarn_admits_max_position(target.module)
+
+    def lengthen(call: Call) -> None:
+        spec = call.spec
+        if spec.kind in ("ntk", "proportional", "dynamic") and not spec.is_dynamic:
+            call.set_length(math.ceil(spec.max_position * spec.get("factor", 1)))
+        elif spec.kind == "yarn" and yarn_is_short:
+            call.set_length(spec.max_position)
+
+    on_get_rope(target, lengthen)
+    if yarn_is_short:
+        lengthen_tables(target, "YaRNScalingRotaryEmbedding")
 
 
-def admits_max_position_for_yarn() -> bool:
-    """It came with `attention_factor`. Before, vLLM admitted just what the table holds."""
-    return releases.accepts(examples.rope_class(YARN).__init__, "attention_factor")
-
-
-def _lengthen(call: Call) -> None:
-    """These kinds admit `factor` times the length, and their frequencies do not depend on it."""
-    spec = call.spec
-    fixed = spec.kind in ("ntk", "proportional") or (spec.kind == "dynamic" and spec.get("alpha"))
-    if fixed and spec.get("factor", 1) > 1:
-        call.amend(max_position=math.ceil(spec.max_position * spec.factor))
-
-
-def _yarn_to_max_position(original: Function, rope: Any) -> Any:
-    table, spec = original(rope), being_built()
-    if spec is None or spec.max_position <= len(table):
-        return table
-    freqs = rope._compute_inv_freq(rope.scaling_factor)
-    return extended(table, spec.max_position, freqs, rope.mscale)
-
-
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    examples.rope_class("NTKScalingRotaryEmbedding")
+    from rope_shim.probing.fixtures import ropes
+    from rope_shim.probing.reference.scaling import Spec
+
+    ropes.rope_class("NTKScalingRotaryEmbedding")
     admitted = [(Spec(32, 128, {"rope_type": "ntk", "factor": 4.0}), 512)]
-    if admits_max_position_for_yarn():
-        admitted.append((examples.YARN.but(factor=2.0), examples.YARN.max_position))
+    if features.yarn_admits_max_position(features.rotary_module()):
+        admitted.append((ropes.YARN.but(factor=2.0), ropes.YARN.max_position))
     findings = []
     for spec, length in admitted:
-        rope = examples.build(spec)
+        rope = ropes.build(spec)
         if len(rope.cos_sin_cache) < length:  # reading beyond the table would take a GPU down
             return Finding.check(False, f"{length} positions, but {len(rope.cos_sin_cache)} rows")
-        findings.append(examples.measure(rope, spec, length))
-    return examples.worst(*findings)
+        findings.append(ropes.measure(rope, spec, length))
+    return ropes.worst(*findings)

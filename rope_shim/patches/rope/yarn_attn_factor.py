@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+from rope_shim.compat.get_rope import Call, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.patches import testbed
-from rope_shim.patches.rope import examples
-from rope_shim.patches.rope.calls import Call, on_get_rope
-from rope_shim.probing import Finding
-from rope_shim.rotary import reference, scaling
+from rope_shim.probing import Finding, in_vllm
+from rope_shim.rotary import scaling
 
 
 def apply(target: Target) -> None:
@@ -18,11 +16,14 @@ def _amend(call: Call) -> None:
     spec = call.spec
     multiplier = spec.get("attn_factor")
     if spec.kind == "yarn" and multiplier is not None and spec.get("attention_factor") is None:
-        usual = scaling.gain(spec) if spec.get("apply_yarn_scaling", True) else 1
-        call.amend({"attention_factor": usual * multiplier})
+        usual = scaling.configured_gain(spec) if spec.get("apply_yarn_scaling", True) else 1
+        call.set_gain(usual * multiplier)
 
 
-@testbed.vllm_context()
+@in_vllm()
 def probe() -> Finding:
-    cancelling = examples.YARN.but(attn_factor=1 / reference.yarn_gain(examples.YARN.factor))
-    return examples.measure(examples.build(cancelling), examples.YARN.but(attention_factor=1.0))
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import ropes
+
+    cancelling = ropes.YARN.but(attn_factor=1 / reference.yarn_gain(ropes.YARN.factor))
+    return ropes.measure(ropes.build(cancelling), ropes.YARN.but(attention_factor=1.0))

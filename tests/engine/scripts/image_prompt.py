@@ -51,7 +51,7 @@ def write_model(folder):
 def main(folder, eager):
     from vllm import LLM, SamplingParams
 
-    from rope_shim.patches.op_count import count_ops
+    from rope_shim.probing.fixtures.op_count import count_ops
 
     model, processor = write_model(folder)
     tail = " ".join(numpy.random.default_rng(0).choice(WORDS[2:], 60))

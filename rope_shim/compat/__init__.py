@@ -1,0 +1,1 @@
+"""Every difference between releases, of vLLM and of the vendors' packages."""

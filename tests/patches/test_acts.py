@@ -1,0 +1,101 @@
+"""A patch records that it acted when it really changes a model, and only then."""
+
+import pytest
+import torch
+
+import rope_shim
+from rope_shim.bootstrap import ENGINE
+from rope_shim.compat import features
+from rope_shim.compat.get_rope import get_rope, private_cache
+from rope_shim.probing.fixtures import mrope_yarn, ropes, testbed
+from rope_shim.probing.reference.scaling import Spec
+from rope_shim.probing.switches import switched_off
+from tests.patches.conftest import requires
+
+SECTIONS = {"mrope_section": [8, 12, 12]}
+
+
+@pytest.fixture(autouse=True)
+def new_model():
+    ENGINE.acts.start_model()
+
+
+def acts():
+    """Whether each patch that acted changed the keys."""
+    return {p["id"]: p["changed_keys"] for p in rope_shim.status()["patches"] if p["acted"]}
+
+
+def first_rows(spec):
+    with ropes.serving(spec.max_position):
+        rope = ropes.build(spec)
+    return next(rope.buffers())[: spec.trained]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        Spec(32, 128),
+        Spec(32, 128, {"rope_type": "dynamic", "factor": 2.0}),
+        ropes.YARN,
+        ropes.YARN.but(truncate=True),
+        ropes.YARN.but(truncate=False),
+        ropes.YARN.but(attention_factor=0.9),
+        ropes.YARN.but(attention_factor=1.2079441541679836),  # the default, spelt out
+        ropes.YARN.but(mscale=1.0, mscale_all_dim=1.0),
+        ropes.YARN.but(mscale=0.7),
+        ropes.DEEPSEEK,
+        ropes.DEEPSEEK.but(attention_factor=1.0),
+        ropes.DEEPSEEK.but(attention_factor=0.9),
+        ropes.LONGROPE.but(attention_factor=1.0),
+    ],
+    ids=lambda spec: str(dict(spec.settings))[:120],
+)
+def test_keys_are_said_to_change_exactly_when_the_table_does(spec):
+    with switched_off("rope.longrope-batch-leak"):  # it changes which rows are read
+        patched, said = first_rows(spec), any(acts().values())
+    with switched_off("all"):
+        stock = first_rows(spec)
+    assert said == (not torch.allclose(patched, stock, atol=1e-5))
+
+
+def test_an_ordinary_rope_is_touched_by_no_patch():
+    with testbed.vllm_context("all"):
+        ropes.build(Spec(64, 256))
+    assert acts() == {}
+
+
+@requires("mrope.yarn-ramp")
+def test_a_second_model_that_is_given_a_cached_rope_is_changed_too():
+    with private_cache():
+        for _ in range(2):
+            ENGINE.acts.start_model()
+            get_rope(64, 2048, {**ropes.YARN.settings, **SECTIONS}, neox=True, dtype=torch.float32)
+            assert acts()["mrope.yarn-ramp"] is True
+
+
+def test_a_forward_pass_records_nothing():
+    with testbed.vllm_context("all"):
+        rope = mrope_yarn.build()
+    assert acts()["mrope.fused-cpu"] is False
+    ENGINE.acts.start_model()
+    mrope_yarn.measure(rope)
+    assert acts() == {}
+
+
+@requires("mrope.triton-gptj")
+@pytest.mark.parametrize("neox", [True, False])
+@pytest.mark.parametrize("method", ["forward_cuda", "forward_native"])
+def test_the_triton_patch_acts_where_the_kernel_would_mispair(neox, method):
+    mrope = features.rotary_module().MRotaryEmbedding
+    with testbed.replaced(mrope, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
+        testbed.make_rope(64, 64, SECTIONS, neox=neox)
+    assert ("mrope.triton-gptj" in acts()) == (method == "forward_cuda" and not neox)
+
+
+@requires("mrope.ernie-dispatch")
+@pytest.mark.parametrize("method", ["forward_cpu", "forward_native"])
+def test_the_ernie_patch_acts_where_a_device_method_is_chosen(method):
+    ernie = pytest.importorskip(f"{features.ROTARY}.ernie45_vl_rope").Ernie4_5_VLRotaryEmbedding
+    with testbed.replaced(ernie, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
+        ernie(32, 32, 64, 10000, False, torch.float32, mrope_section=[6, 6, 4])
+    assert ("mrope.ernie-dispatch" in acts()) == (method == "forward_cpu")

@@ -1,0 +1,87 @@
+"""The adapter gives a patch the same view of `get_rope` on every release."""
+
+import contextlib
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rope_shim.compat import gains
+from rope_shim.compat.features import rotary_module
+from rope_shim.compat.get_rope import get_rope, lengthen_tables, on_get_rope, private_cache
+from rope_shim.core.swaps import Swaps, Target
+from rope_shim.probing.fixtures import ropes, testbed
+from rope_shim.probing.switches import switched_off
+
+
+@contextlib.contextmanager
+def amending(amend):
+    swaps = Swaps()
+    target = Target(rotary_module(), swaps, "test", 0)
+    on_get_rope(target, amend)
+    try:
+        yield target
+    finally:
+        swaps.undo("test")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_other_patch():
+    with switched_off("all"):
+        yield
+
+
+@given(st.sampled_from([0.25, 0.5, 1.0]), st.sampled_from([100.0, 5e5]), st.booleans())
+def test_the_spec_is_that_of_the_rope_that_gets_built(share, theta, neox):
+    seen = []
+    with amending(lambda call: seen.append(call.spec)):
+        settings = {"partial_rotary_factor": share, "rope_theta": theta}
+        rope = testbed.make_rope(64, 96, settings, neox=neox)
+    (spec,) = seen
+    assert (spec.head_size, spec.width, spec.max_position) == (64, rope.rotary_dim, 96)
+    assert (spec.theta, spec.neox, spec.width) == (theta, neox, 64 * share)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        ropes.YARN,
+        ropes.YARN.but(attn_factor=0.5),
+        ropes.YARN.but(apply_yarn_scaling=False),
+        ropes.DEEPSEEK.but(mscale=0.7),
+        ropes.LONGROPE,
+    ],
+    ids=["yarn", "attn_factor", "unscaled", "deepseek", "longrope"],
+)
+def test_the_gain_is_known_and_can_be_set(spec):
+    def gain_with(amend):
+        with amending(amend), ropes.serving(spec.trained):
+            return float(next(ropes.build(spec).buffers())[0, 0])
+
+    expected = []
+    assert [gain_with(lambda call: expected.append(gains.stock(call.spec)))] == pytest.approx(
+        expected
+    )
+    assert gain_with(lambda call: call.set_gain(1.75)) == pytest.approx(1.75)
+
+
+@pytest.mark.parametrize("spec", [ropes.YARN, ropes.YARN.but(rope_type="default")])
+def test_a_longer_table_keeps_its_rows_and_goes_on_rightly(spec):
+    stock = ropes.build(spec).cos_sin_cache
+    with amending(lambda call: call.set_length(3000)) as target:
+        lengthen_tables(target, "YaRNScalingRotaryEmbedding")
+        rope = ropes.build(spec)
+    assert len(rope.cos_sin_cache) == 3000
+    assert rope.cos_sin_cache[: len(stock)].equal(stock)
+    assert ropes.error(rope, spec, torch.arange(2990, 3000), 3000) < 1e-3
+
+
+def test_a_rope_that_takes_anothers_place_is_the_one_that_layers_share():
+    def replace(rope):
+        return None if isinstance(rope, torch.nn.Identity) else torch.nn.Identity()
+
+    with amending(lambda call: call.then(replace)), private_cache():
+        first, second = (get_rope(32, 8, {}, neox=True, dtype=torch.float32) for _ in range(2))
+    assert isinstance(first, torch.nn.Identity)
+    assert first is second

@@ -19,6 +19,8 @@ import rope_shim
 from rope_shim.bootstrap import ENGINE
 from rope_shim.core import manifest
 from rope_shim.core.packages import find_package, locate
+from rope_shim.core.plan import make_plan
+from rope_shim.core.settings import Settings
 from rope_shim.probing.child import probe_here
 from rope_shim.probing.switches import switched
 
@@ -27,9 +29,10 @@ PROBE_CODE = ("rope_shim.probing.fixtures", "rope_shim.probing.reference", "rope
 
 def apply_everywhere(patches):
     """Imports every module that these patches hook, as no probe does, and says what that did."""
-    for module in {hook.module: None for patch in patches for hook in patch.hooks}:
+    predictions = make_plan(Settings.read()).predictions
+    for module in {module: None for patch in patches for module in predictions[patch.id].modules}:
         # vllm-ascend's `patch` package rewires the whole process for a real NPU.
-        if locate(module) and not module.startswith("vllm_ascend.patch."):
+        if not module.startswith("vllm_ascend.patch."):
             with contextlib.suppress(ImportError):  # it needs a vendor's toolkit
                 importlib.import_module(module)
     return {

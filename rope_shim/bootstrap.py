@@ -5,8 +5,10 @@ from __future__ import annotations
 from functools import lru_cache
 
 from rope_shim.core.engine import Engine
-from rope_shim.host import acts, compile_cache, workers
+from rope_shim.host import compile_cache, workers
+from rope_shim.host.api_server import ApiServer
 from rope_shim.host.device import current_device
+from rope_shim.host.model_load import ModelLoad
 
 ENGINE = Engine(current_device)
 
@@ -26,5 +28,5 @@ def plugin() -> None:
 @lru_cache(maxsize=1)
 def _connect_to_vllm() -> None:
     compile_cache.connect(ENGINE)
-    workers.connect(ENGINE)
-    acts.connect(ENGINE)
+    workers.connect(ENGINE, ModelLoad(ENGINE))
+    ApiServer(ENGINE)

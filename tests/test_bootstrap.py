@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 
 from tests import environments
@@ -42,16 +44,14 @@ def test_the_host_keeps_its_own_loader(site, regular_package):
     assert site.output(code).split() == ["True", "2", "False"]
 
 
-def test_activation_starts_no_process_and_writes_one_line_to_stderr(site):
+def test_activation_starts_no_process_and_says_nothing(site):
     site.add_patch("site.double", wrapping("scale", "2 * y"))
     process = site.run(f"""
         spawning = ('subprocess.Popen', 'os.fork', 'os.posix_spawn', 'os.system', 'os.exec')
         sys.addaudithook(lambda event, args: event in spawning and os._exit(3))
         {SCALE}
     """)
-    assert process.stdout == "2\n"
-    (line,) = process.stderr.splitlines()
-    assert "applied site.double v1" in line
+    assert (process.stdout, process.stderr) == ("2\n", "")
 
 
 def test_a_host_without_stderr_is_still_patched(site):
@@ -127,3 +127,77 @@ def test_a_patch_may_import_what_another_thread_is_importing(site):
         {SCALE}
     """
     assert site.output(code) == "2"
+
+
+def test_an_apply_may_import_what_another_thread_is_importing(site):
+    site.write("optimum/toy/other.py", "import time; time.sleep(1)")
+    site.add_patch("site.other", "def apply(target): pass", hooks=["optimum.toy.other"])
+    source = wrapping("scale", "2 * y") + "    import optimum.toy.other\n"
+    site.add_patch("site.double", source)
+    code = f"""
+        import faulthandler, threading, time, optimum.toy
+        faulthandler.dump_traceback_later(30, exit=True)
+        threading.Thread(target=__import__, args=['optimum.toy.other']).start()
+        time.sleep(0.3)
+        {SCALE}
+    """
+    assert site.output(code) == "2"
+
+
+def test_nothing_is_imported_or_logged_under_the_engines_lock(site):
+    site.add_patch("site.double", wrapping("scale", "2 * y") + "    import colorsys\n")
+    site.add_patch("site.broken", "def apply(target): import chunk_that_is_missing")
+    code = f"""
+        from rope_shim.bootstrap import ENGINE, plugin
+        held = []
+        sys.setprofile(
+            lambda frame, *_: ENGINE._ledger._lock._is_owned()
+            and held.append(frame.f_globals.get('__name__', ''))
+        )
+        {SCALE}
+        plugin()
+        print(bool(held), [name for name in set(held) if name.startswith(('importlib', 'logging'))])
+    """
+    assert site.output(code, ROPE_SHIM_LOG="debug").splitlines() == ["2", "True []"]
+
+
+ASKS_THE_OTHERS = """
+class Finder:
+    def find_spec(self, *args):
+        specs = (other.find_spec(*args) for other in sys.meta_path if other is not self)
+        return next(filter(None, specs), None)
+sys.meta_path.insert(PLACE, Finder())
+"""
+MEDDLING = {
+    "a finder behind that asks the others": ASKS_THE_OTHERS.replace("PLACE", "1"),
+    "a finder in front that asks the others": ASKS_THE_OTHERS.replace("PLACE", "0"),
+    "proxies": """
+class Proxy:
+    def __init__(self, finder): self.finder = finder
+    def __getattr__(self, name): return getattr(self.finder, name)
+sys.meta_path[:] = map(Proxy, sys.meta_path)
+""",
+    "a reload": "import importlib; importlib.reload(rope_shim); rope_shim.init()",
+    "a second import": "del sys.modules['rope_shim']; import rope_shim; rope_shim.init()",
+}
+
+
+@pytest.mark.parametrize("name", MEDDLING)
+def test_the_tripwire_survives(site, name):
+    site.add_patch("site.double", wrapping("scale", "2 * y"))
+    count = "print(sum(hasattr(each, 'is_rope_shim') for each in sys.meta_path))"
+    assert site.output(f"{MEDDLING[name]}\n{SCALE}; {count}").split() == ["2", "1"]
+
+
+@pytest.mark.parametrize("loader", ["as it is", "as on Python 3.9"])
+def test_a_host_in_a_zip_file(site, loader):
+    with zipfile.ZipFile(site.folder / "host.zip", "w") as archive:
+        archive.writestr("vllm/__init__.py", "answer = 42")
+    old = "import zipimport as z; del z.zipimporter.exec_module" if "3.9" in loader else ""
+    code = f"""
+        {old}
+        sys.path.insert(0, {str(site.folder / "host.zip")!r})
+        import vllm
+        print(vllm.answer, type(vllm.__loader__).__name__, 'rope_shim.bootstrap' in sys.modules)
+    """
+    assert site.output(code) == "42 zipimporter True"

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import rope_shim
 from rope_shim.checking import config
-from rope_shim.checking.source import BadInput
+from rope_shim.checking.limits import BadInput
 from rope_shim.core.errors import describe
 from rope_shim.probing.process import Send
 from rope_shim.probing.switches import switched_off

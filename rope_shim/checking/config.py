@@ -6,13 +6,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from rope_shim.checking.source import BadInput
+from rope_shim.checking import limits
+from rope_shim.checking.limits import BadInput
 
 Json = Mapping[str, Any]
 
 ALL_LAYERS = "all layers"
 TRAINED = "original_max_position_embeddings"
-LONGEST_CONTEXT = 2**26
 
 # Each rope type that there is a reference for, and the settings that it cannot do without.
 REQUIRED = {
@@ -110,8 +110,7 @@ def read_shape(text: Json, layer: str, settings: Json) -> tuple[int, int]:
 
 def read_length(text: Json) -> int | None:
     length = _size(text, "max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-    if length and length > LONGEST_CONTEXT:
-        raise BadInput(f"a context of {length:,} is over the limit of {LONGEST_CONTEXT:,}")
+    limits.check_length(length or 0)
     return length
 
 

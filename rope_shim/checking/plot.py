@@ -7,6 +7,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from rope_shim.core.errors import printable
+
 _LINES = {"stock": ("stock vLLM", "#c0392b", "-"), "patched": ("with rope-shim", "#1f77b4", "--")}
 _FLOOR = 1e-8  # an exact result has no place on a log scale
 
@@ -14,7 +16,7 @@ _FLOOR = 1e-8  # an exact result has no place on a log scale
 def draw(report: dict[str, Any], title: str, path: Path) -> None:
     ropes = report["ropes"]
     figure = Figure(figsize=(7, 0.4 + 3 * len(ropes)), dpi=100, layout="constrained")
-    figure.suptitle(title.replace("$", r"\$"), fontsize=11)
+    figure.suptitle(printable(title), fontsize=11, parse_math=False)
     for axes, rope in zip(figure.subplots(len(ropes), squeeze=False).flat, ropes):
         for side, (label, colour, style) in _LINES.items():
             found = rope[side]
@@ -30,7 +32,7 @@ def draw(report: dict[str, Any], title: str, path: Path) -> None:
         axes.set(xscale="log", yscale="log", xlim=(1, report["max_model_len"]), ylim=(_FLOOR, 3))
         axes.set(xlabel="position", ylabel="relative error of a rotated query")
         if len(ropes) > 1:
-            axes.set_title(rope["layers"], fontsize=10, parse_math=False)
+            axes.set_title(printable(rope["layers"]), fontsize=10, parse_math=False)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, loc="lower right")

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from rope_shim.checking import building, config
+from rope_shim.checking import building, config, limits
 from rope_shim.checking.compare import Comparison, compare, sample_positions
 from rope_shim.checking.differences import DIFFERENCES
-from rope_shim.checking.source import BadInput
 from rope_shim.checking.transformers_rope import TransformersRope
 from rope_shim.probing.reference.scaling import Spec
 
@@ -24,8 +23,7 @@ class RopeMatching:
     def __init__(self, vllm_config: Any, model_config: Any, text: config.Json) -> None:
         self._configs = vllm_config, model_config
         self._served = model_config.max_model_len
-        if self._served > config.LONGEST_CONTEXT:
-            raise BadInput(f"a context of {self._served:,} is too long to check")
+        limits.check_length(self._served)
         self._interleaved = text.get("model_type") in INTERLEAVED_MODELS
         self.not_checked: list[str] = []
         self._parsed = building.filled_in(model_config)

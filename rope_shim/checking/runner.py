@@ -6,8 +6,8 @@ import asyncio
 import tempfile
 from typing import Any
 
-from rope_shim.checking import config, source
-from rope_shim.checking.source import BadInput
+from rope_shim.checking import config, limits, source
+from rope_shim.checking.limits import BadInput
 from rope_shim.core.errors import ShimError
 from rope_shim.probing import process
 
@@ -18,9 +18,13 @@ _TIMEOUT = 600
 def prepare(model: str, overrides: dict[str, Any], max_model_len: int | None) -> dict[str, Any]:
     """Raises `BadInput` for whatever can be seen to be wrong without waiting for vLLM."""
     given = source.read_json(source.find_config(model))
+    limits.check_document(given, "the config")
+    limits.check_document(overrides, "--hf-overrides")
+    limits.check_length(max_model_len or 0, "--max-model-len")
     text = config.with_overrides(given, overrides)
-    config.read_ropes(text)
-    config.read_length(text)
+    length = config.read_length(text)
+    for settings in config.read_ropes(text).values():
+        limits.check_table(settings, length)
     names, not_checked = None, []
     has_mtp = config.declares_mtp(text)
     if has_mtp:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from rope_shim.checking.limits import MAX_DEPTH, BadInput
 from rope_shim.core.errors import describe
 
 MEGABYTE = 1_000_000
@@ -16,10 +17,6 @@ INDEX_LIMIT = 100 * MEGABYTE  # safetensors' own limit for a header
 INDEX = "model.safetensors.index.json"
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-
-
-class BadInput(Exception):
-    """One line that names what is wrong with the user's model or options."""
 
 
 def is_hub_id(model: str) -> bool:
@@ -48,7 +45,7 @@ def parse_json(content: str | bytes, name: str) -> dict[str, Any]:
     try:
         document = json.loads(content)  # given bytes, this copes with a BOM and with UTF-16
     except RecursionError:
-        raise BadInput(f"{name} is nested too deeply") from None
+        raise BadInput(f"{name} is nested too deeply: the limit is {MAX_DEPTH} levels") from None
     except ValueError as error:
         raise BadInput(f"{name} is not valid JSON: {error}") from None
     if not isinstance(document, dict):

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 
 from rope_shim import __version__
-from rope_shim.cli import check, explain, status, verify
+from rope_shim.cli import check, explain, lock, status, verify
 from rope_shim.cli.common import UsageError
-from rope_shim.core.errors import ShimError
+from rope_shim.core.errors import ShimError, printable
 
-COMMANDS = {"status": status, "explain": explain, "verify": verify, "check": check}
+COMMANDS = {"status": status, "explain": explain, "verify": verify, "check": check, "lock": lock}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = COMMANDS[options.command].run(options)
         sys.stdout.flush()
     except (UsageError, ShimError) as error:
-        print(f"rope-shim: {error}", file=sys.stderr)
+        print(f"rope-shim: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,7 +10,7 @@ from typing import Any
 from rope_shim import __version__
 from rope_shim.cli import terminal
 from rope_shim.cli.common import UsageError, heading, report_problems
-from rope_shim.core.errors import ShimError
+from rope_shim.core.errors import ShimError, printable
 from rope_shim.core.packages import locate
 from rope_shim.core.plan import Plan, make_plan
 from rope_shim.core.settings import Settings
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from rope_shim.checking import runner, source  # they would slow the other commands
+    from rope_shim.checking import limits, runner, source  # they would slow the other commands
 
     plan = make_plan(Settings.read())
     if options.plot:
@@ -44,10 +44,10 @@ def run(options: argparse.Namespace) -> int:
             raise ShimError("check needs vLLM, which is not installed")
         terminal.progress("building the model's rope, unpatched and patched")
         answer = runner.ask_vllm(request)
-    except source.BadInput as error:
-        raise UsageError(terminal.printable(str(error))) from None
+    except limits.BadInput as error:
+        raise UsageError(printable(str(error))) from None
     except ShimError as error:
-        raise ShimError(terminal.printable(str(error))) from None
+        raise ShimError(printable(str(error))) from None
     finally:
         terminal.progress("")
 
@@ -75,7 +75,7 @@ def _require_plottable(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError("--plot needs a file name that ends in .png, .svg or .pdf")
     if not path.parent.is_dir():
-        raise UsageError(terminal.printable(f"--plot: there is no folder {path.parent}"))
+        raise UsageError(printable(f"--plot: there is no folder {path.parent}"))
     if locate("matplotlib") is None:
         raise UsageError("--plot needs matplotlib: pip install matplotlib")
 
@@ -107,7 +107,7 @@ def _report(
 
 def _print(plan: Plan, report: dict[str, Any]) -> None:
     print(heading(plan))
-    print(terminal.printable(f"{report['model']}, up to {report['max_model_len']:,} tokens") + "\n")
+    print(printable(f"{report['model']}, up to {report['max_model_len']:,} tokens") + "\n")
     rows = [
         (
             f"{rope['layers']}: {rope['type']}, {rope['rotary_dim']} of {rope['head_size']} dims",
@@ -170,8 +170,8 @@ def _plot(plan: Plan, report: dict[str, Any], path: Path) -> None:
 
     if not report["ropes"]:
         raise UsageError("no rope was checked, so there is nothing to plot")
-    title = terminal.printable(f"{report['model']} on {plan.packages['vllm']}")
+    title = printable(f"{report['model']} on {plan.packages['vllm']}")
     try:
         plot.draw(report, title, path)
     except OSError as error:
-        raise UsageError(terminal.printable(f"cannot write {path}: {error.strerror}")) from None
+        raise UsageError(printable(f"cannot write {path}: {error.strerror}")) from None

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from rope_shim import __version__
-from rope_shim.cli.terminal import printable
-from rope_shim.core.errors import did_you_mean
+from rope_shim.core.errors import did_you_mean, printable
 from rope_shim.core.plan import Plan, Prediction
 
 

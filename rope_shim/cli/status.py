@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
 import rope_shim
 from rope_shim.cli import terminal
 from rope_shim.cli.common import heading, missing_package, print_left_out, report_problems
+from rope_shim.core.fingerprint import fingerprint
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
 
@@ -22,12 +22,13 @@ def run(options: argparse.Namespace) -> int:
     plan = make_plan(Settings.read())
     predictions = list(plan.predictions.values())
     problems = [*plan.problems, *(f"{d.patch.id}: {d.reason}" for d in predictions if d.moved)]
-    pth_was_read = any(finder is rope_shim._Tripwire for finder in sys.meta_path)
+    pth_was_read = rope_shim._place() is not None
     if options.json:
         terminal.print_json(
             {
                 "rope_shim": rope_shim.__version__,
                 "packages": plan.versions,
+                "fingerprint": fingerprint(plan.active),
                 "pth": pth_was_read,
                 "patches": [prediction.as_json() for prediction in predictions],
                 "problems": problems,
@@ -49,5 +50,5 @@ def run(options: argparse.Namespace) -> int:
             print(
                 "\nrope_shim.pth was not read, so patches apply only once vLLM loads its plugins."
             )
-    report_problems(problems)
+    report_problems([*plan.notes, *problems])
     return 1 if problems else 0

@@ -10,6 +10,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from rope_shim.core.errors import printable
+
 _RED, _GREEN, _YELLOW, _BOLD, _DIM = "31", "32", "33", "1", "2"
 _COLOURS = {
     **dict.fromkeys(("will-apply", "fixed", "right"), _GREEN),
@@ -51,13 +53,6 @@ def progress(text: str) -> None:
         print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
     elif text:
         print(text, file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    """Text from a file must not reach the terminal as control characters."""
-    return "".join(
-        char if char.isprintable() else " " if char == "\n" else ascii(char)[1:-1] for char in text
-    )
 
 
 def _paint(text: str, style: str) -> str:

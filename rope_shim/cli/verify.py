@@ -17,6 +17,7 @@ from rope_shim.cli.common import (
     report_problems,
 )
 from rope_shim.cli.redact import redact
+from rope_shim.core.errors import printable
 from rope_shim.core.packages import find_package
 from rope_shim.core.patch import SPEED_UP, WARNING
 from rope_shim.core.plan import Plan, Prediction, make_plan
@@ -138,7 +139,7 @@ def _print(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> Non
                 f"{result['id']} is {result['state']} ({result['reason']}), and its probe fails."
             ]
             lines += [f"To turn it on: {result['turn_on']}"] if result["turn_on"] else []
-            print("\n" + "\n".join(map(terminal.printable, lines)))
+            print("\n" + "\n".join(map(printable, lines)))
 
 
 def _brief(result: dict[str, Any], side: str) -> str:

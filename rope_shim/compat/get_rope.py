@@ -11,9 +11,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from rope_shim.compat import features, gains
+from rope_shim.compat import features, gains, serving
 from rope_shim.compat.signatures import arguments
+from rope_shim.core.errors import describe
 from rope_shim.core.swaps import Function, Target
+from rope_shim.core.tolerance import warn_or_refuse
 from rope_shim.rotary import scaling
 from rope_shim.rotary.spec import RopeSpec
 from rope_shim.rotary.table import extended
@@ -22,6 +24,7 @@ Value = TypeVar("Value")
 
 _SHARE = "partial_rotary_factor"
 _ROWS = "rope_shim_rows"  # among the settings, so that it is part of the cache's key
+_ROOM_FOR_VIDEO = 4  # vLLM's own allowance, since a video's positions count time and not tokens
 _being_built: ContextVar[RopeSpec | None] = ContextVar("rope being built", default=None)
 
 
@@ -74,11 +77,17 @@ class Call:
     def set_length(self, rows: int) -> None:
         """Adds rows to the table, with the frequencies of the others, which stay bit for bit.
 
-        For YaRN and dynamic NTK, the patch must also have called `lengthen_tables`.
+        It stops at what this server can reach. For YaRN and dynamic NTK, the patch must also
+        have called `lengthen_tables`.
         """
         spec = self.spec
-        if rows <= (int(spec.trained * spec.factor) if spec.kind == "yarn" else spec.max_position):
+        stock = int(spec.trained * spec.factor) if spec.kind == "yarn" else spec.max_position
+        served = serving.served_length() or rows
+        if spec.get("mrope_section"):
+            served *= _ROOM_FOR_VIDEO
+        if min(rows, served) <= stock:
             return
+        rows = min(rows, served + serving.draft_tokens())
         if spec.kind == "yarn" or spec.is_dynamic:  # their frequencies depend on a length
             self.amend({_ROWS: rows})
         else:
@@ -102,11 +111,22 @@ class Call:
 
 
 def on_get_rope(target: Target, amend: Callable[[Call], None]) -> None:
+    said: set[str] = set()  # every layer asks
+
     @target.wrap("get_rope")
     def amended(original: Function, *args: Any, **kwargs: Any) -> Any:
-        call = Call(target, original, args, kwargs)
-        amend(call)
-        return call.run()
+        try:
+            call = Call(target, original, args, kwargs)
+            amend(call)
+        except Exception as error:  # vLLM may well ignore the setting that we cannot read
+            cause = f"{target.patch_id} cannot read a rope's settings: {describe(error)}"
+        else:
+            return call.run()
+        rope = original(*args, **kwargs)
+        if cause not in said:
+            warn_or_refuse(cause, "vLLM builds that rope as it would without the patch")
+            said.add(cause)
+        return rope
 
 
 def being_built() -> RopeSpec | None:

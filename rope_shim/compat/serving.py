@@ -25,3 +25,7 @@ def speculative_config() -> Any:
 
 def is_speculating() -> bool:
     return speculative_config() is not None
+
+
+def draft_tokens() -> int:
+    return int(getattr(speculative_config(), "num_speculative_tokens", None) or 0)

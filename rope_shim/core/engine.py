@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from rope_shim import __version__
 from rope_shim.core.acts import Acts
-from rope_shim.core.errors import ShimError, StandDown, describe
+from rope_shim.core.errors import ShimError, StandDown, describe, printable
+from rope_shim.core.fingerprint import fingerprint
 from rope_shim.core.imports import Loader, Watcher
 from rope_shim.core.log import logger, set_level
 from rope_shim.core.outcomes import Ledger, Outcome, State
@@ -103,6 +104,10 @@ class Engine:
         self._note_fault(message)
         self._enforce()
 
+    @property
+    def settings(self) -> Settings:
+        return self._ledger.plan.settings if self._ledger.plan else Settings.read()
+
     def planned(self) -> list[Patch]:
         """The patches that the settings turn on here, whatever has been imported so far."""
         self._ensure_plan()
@@ -119,6 +124,7 @@ class Engine:
         return {
             "rope_shim": __version__,
             "packages": plan.versions,
+            "fingerprint": fingerprint(plan.active),
             "patches": [self._as_json(each) for each in self._ledger.outcomes() or predicted],
             "problems": [*plan.problems, *self._faults],
         }
@@ -210,7 +216,7 @@ class Engine:
             self._undo(patch.id)
             return
         if len(outcome.patched) == 1:
-            logger.info("applied %s v%d: %s", patch.id, patch.version, patch.summary)
+            logger.debug("applied %s v%d: %s", patch.id, patch.version, patch.summary)
         if self._watcher.missed(name):
             self._say(
                 logging.WARNING,
@@ -250,11 +256,11 @@ class Engine:
 
     def _enforce(self) -> None:
         plan = self._ledger.plan
-        if not (plan.settings if plan else Settings.read()).strict:
+        if not self.settings.strict:
             return
         failures = [each.failure for each in self._ledger.outcomes() if each.failure]
         if wrong := [*(plan.problems if plan else ()), *failures, *self._faults]:
-            raise ShimError(f"rope-shim ({STRICT} is set): {'; '.join(wrong)}")
+            raise ShimError(f"rope-shim ({STRICT} is set): {printable('; '.join(wrong))}")
 
 
 def _make_plan(settings: Settings) -> Plan:

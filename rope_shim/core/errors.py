@@ -13,6 +13,10 @@ class ConfigError(ShimError):
     """A manifest or site config cannot be used."""
 
 
+class Refusal(ShimError, ValueError):
+    """Under strict mode, a fault in the model's files that would otherwise get a warning."""
+
+
 class StandDown(Exception):
     """Raised by a patch's `apply` when this install does not need it. Not a failure."""
 
@@ -32,3 +36,10 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ShimError):
         return first_line
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Text from a file must not reach a terminal, a log or a plot as control characters."""
+    return "".join(
+        char if char.isprintable() else " " if char == "\n" else ascii(char)[1:-1] for char in text
+    )

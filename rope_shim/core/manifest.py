@@ -16,6 +16,29 @@ from rope_shim.core.shipped import manifest_path
 from rope_shim.core.tomlfile import TomlFile
 
 FORMAT = 1
+MAX_SITE_PATCHES = 200
+_TOP_KEYS = ("format", "lock", "patches")
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The shipped patches, under a site's config."""
+
+    patches: dict[str, Patch]
+    lock: dict[str, int] | None = None  # the pinned version of each patch that may apply
+    site_entries: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def code_version(self, patch_id: str) -> int:
+        """A site's `version` on a shipped patch is a label, and must not satisfy a pin."""
+        shipped, patch = builtin().get(patch_id), self.patches[patch_id]
+        return shipped.version if shipped and shipped.module == patch.module else patch.version
+
+    def relabelled(self) -> list[str]:
+        return [
+            patch_id
+            for patch_id, entry in self.site_entries.items()
+            if patch_id in builtin() and "version" in entry and "module" not in entry
+        ]
 
 
 @lru_cache(maxsize=1)
@@ -29,11 +52,29 @@ def builtin() -> dict[str, Patch]:
     return _overlay({}, file)
 
 
-def load(site_config: str) -> dict[str, Patch]:
+def load(site_config: str) -> Manifest:
     if not site_config:
-        return builtin()
-    path = Path(os.path.abspath(os.path.expanduser(site_config)))
-    return _overlay(builtin(), TomlFile.read(path))
+        return Manifest(builtin())
+    file = TomlFile.read(Path(os.path.abspath(os.path.expanduser(site_config))))
+    entries = _entries(file)
+    if len(entries.keys() - builtin().keys()) > MAX_SITE_PATCHES:
+        raise file.error(f"more than the limit of {MAX_SITE_PATCHES} patches of the site's own")
+    return Manifest(_overlay(builtin(), file), _lock(file), entries)
+
+
+def _lock(file: TomlFile) -> dict[str, int] | None:
+    pins = file.data.get("lock")
+    if pins is None:
+        return None
+    form = 'write each pin under [lock] as a quoted id and its version: "mrope.yarn-ramp" = 1'
+    if not isinstance(pins, dict):
+        raise file.error(form, "lock")
+    for patch_id, version in pins.items():
+        if type(version) is not int or version < 1:
+            raise file.error(form, "lock", patch_id)
+    if len(pins.keys() - builtin().keys()) > MAX_SITE_PATCHES:
+        raise file.error(f"more than the limit of {MAX_SITE_PATCHES} unknown pins", "lock")
+    return pins
 
 
 def _fill_in_newest(entry: dict[str, Any], newest: dict[str, str]) -> None:
@@ -84,8 +125,8 @@ def _served_as_shipped(hook: Hook, patch: Patch) -> Hook:
 
 def _entries(file: TomlFile) -> dict[str, Any]:
     for key in file.data:
-        if key not in ("format", "patches"):
-            raise file.error(f"unknown key {key!r}{did_you_mean(key, ['format', 'patches'])}", key)
+        if key not in _TOP_KEYS:
+            raise file.error(f"unknown key {key!r}{did_you_mean(key, _TOP_KEYS)}", key)
     if file.data.get("format", FORMAT) != FORMAT:
         raise file.error(f"this release of rope-shim reads only format = {FORMAT}", "format")
     entries = file.data.get("patches", {})

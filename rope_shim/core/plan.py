@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
 from rope_shim.core import manifest
 from rope_shim.core.errors import ConfigError
+from rope_shim.core.manifest import Manifest
 from rope_shim.core.packages import Package, find_package, locate
 from rope_shim.core.patch import Hook, Patch, format_range
 from rope_shim.core.settings import CONFIG, DISABLE, ENABLE, Settings
@@ -29,6 +31,7 @@ class Prediction:
     modules: tuple[str, ...] = ()  # what it hooks on this install
     moved: bool = False  # it should apply, but a module that it hooks is not there
     forcible: bool = True  # naming it in ROPE_SHIM_ENABLE would get past the reason
+    forced: bool = False  # it is out of range, and active only because it is named there
 
     @property
     def active(self) -> bool:
@@ -50,9 +53,23 @@ class Prediction:
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
+    manifest: Manifest
     packages: dict[str, Package]  # the installed ones, of those that patches name
     predictions: dict[str, Prediction]
-    problems: tuple[str, ...]  # bad settings
+    bad_settings: tuple[str, ...]
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """What fails `rope-shim status`, and stops a strict server."""
+        return (*self.bad_settings, *self._broken_pins())
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"`version` on {patch_id} only relabels it, and is no pin; `rope-shim lock` makes one"
+            for patch_id in self.manifest.relabelled()
+            if not self.settings.inert
+        ]
 
     @property
     def versions(self) -> dict[str, str | None]:
@@ -71,19 +88,40 @@ class Plan:
             for package in self.packages.values()
             if package.release is None and not self.settings.inert
         ]
-        return [*self.problems, *unknown]
+        return [*self.problems, *self.notes, *unknown]
+
+    def _broken_pins(self) -> Iterator[str]:
+        for patch_id, pinned in (self.manifest.lock or {}).items():
+            if self._is_switched_off(patch_id):  # an operator's off switch beats the lock
+                continue
+            pin, prediction = f"the lock pins {patch_id} v{pinned}", self.predictions.get(patch_id)
+            if prediction is None:
+                yield f"{pin}, and there is no such patch here"
+            elif not prediction.active:
+                yield f"{pin}, which does not apply: {prediction.reason}"
+            elif (version := self.manifest.code_version(patch_id)) != pinned:
+                yield f"{pin}, and this install has v{version}"
+
+    def _is_switched_off(self, patch_id: str) -> bool:
+        if self.settings.disables(patch_id):
+            return True
+        patch = self.manifest.patches.get(patch_id)
+        if patch is None or self.predictions[patch_id].active:
+            return False
+        return patch.enabled is False or any(map(self._is_switched_off, patch.needs))
 
 
 def make_plan(settings: Settings) -> Plan:
     problems = list(settings.problems)
     config_error = None
     try:
-        patches = manifest.load(settings.config)
-        problems += settings.unmatched(patches)
+        loaded = manifest.load(settings.config)
+        problems += settings.unmatched(loaded.patches)
     except ConfigError as error:
-        patches, config_error = manifest.builtin(), error
+        loaded, config_error = Manifest(manifest.builtin()), error
         problems.append(f"{error}. No patch applies, as the file may have held an off switch")
 
+    patches = loaded.patches
     names = {name for patch in patches.values() for name in (*patch.requires, *patch.unless)}
     packages = {name: found for name in sorted(names) if (found := find_package(name))}
 
@@ -92,15 +130,19 @@ def make_plan(settings: Settings) -> Plan:
         if config_error and not settings.inert:
             predictions[patch.id] = Prediction(patch, Forecast.OFF, f"{CONFIG} cannot be used")
         else:
-            predictions[patch.id] = _predict(patch, settings, packages, predictions)
+            predictions[patch.id] = _predict(patch, settings, loaded.lock, packages, predictions)
     # `all` is the way out of any trouble, so it silences bad settings too.
-    return Plan(settings, packages, predictions, () if settings.inert else tuple(problems))
+    return Plan(settings, loaded, packages, predictions, () if settings.inert else tuple(problems))
 
 
 def _predict(
-    patch: Patch, settings: Settings, packages: dict[str, Package], earlier: dict[str, Prediction]
+    patch: Patch,
+    settings: Settings,
+    lock: dict[str, int] | None,
+    packages: dict[str, Package],
+    earlier: dict[str, Prediction],
 ) -> Prediction:
-    if reason := _why_off(patch, settings):
+    if reason := _why_off(patch, settings, lock):
         return Prediction(patch, Forecast.OFF, reason)
     if reason := _why_never(patch, packages):
         return Prediction(patch, Forecast.STOOD_DOWN, reason, forcible=False)
@@ -120,18 +162,19 @@ def _predict(
     reason += f" is untested, but {ENABLE} names this patch" if out_of_range else " is in range"
     conditions = [f"on {' or '.join(patch.devices)}"] if patch.devices else []
     conditions += [patch.condition] if patch.condition else []
-    if conditions:
-        return Prediction(
-            patch, Forecast.CONDITIONAL, f"{reason}; acts {', '.join(conditions)}", modules
-        )
-    return Prediction(patch, Forecast.WILL_APPLY, reason, modules)
+    reason += f"; acts {', '.join(conditions)}" if conditions else ""
+    forecast = Forecast.CONDITIONAL if conditions else Forecast.WILL_APPLY
+    return Prediction(patch, forecast, reason, modules, forced=bool(out_of_range))
 
 
-def _why_off(patch: Patch, settings: Settings) -> str:
+def _why_off(patch: Patch, settings: Settings, lock: dict[str, int] | None) -> str:
     if settings.disables(patch.id):
         return f"switched off by {DISABLE}"
     if patch.enabled is False and not settings.forces(patch.id):
         return f"switched off in {CONFIG}"
+    if lock is not None:
+        allowed = patch.id in lock or settings.forces(patch.id)
+        return "" if allowed else f"not in the lock in {CONFIG}"
     if not (patch.default or patch.enabled or settings.enables(patch.id)):
         return f"opt-in: set {ENABLE}={patch.id}"
     return ""

@@ -16,6 +16,7 @@ from rope_shim.core.patch import EVIDENCE, KINDS, Hook
 
 DEVICES = ("cpu", "cuda", "rocm", "xpu", "npu", "hpu", "rbln", "tpu")
 REQUIRED = ("version", "summary", "module", "requires", "hooks")
+MAX_ITEMS = 50  # in one patch's hooks, or its packages: each is looked for on disk
 _IMPORT_NAME = r"[A-Za-z_]\w*(?:\.\w+)*"
 
 
@@ -49,6 +50,11 @@ def _one_of(value: str, choices: Collection[str]) -> str:
     return value
 
 
+def _check_count(items: Collection[str]) -> None:
+    if len(items) > MAX_ITEMS:
+        raise ValueError(f"has more than the limit of {MAX_ITEMS} entries")
+
+
 def _range(value: str) -> SpecifierSet:
     try:
         return SpecifierSet(value)
@@ -59,6 +65,7 @@ def _range(value: str) -> SpecifierSet:
 def _ranges(value: Any) -> dict[str, SpecifierSet]:
     if not isinstance(value, dict) or not all(isinstance(item, str) for item in value.values()):
         raise ValueError('must be a table such as { vllm = ">=0.11,<0.13" }')
+    _check_count(value)
     for name in value:
         if not re.fullmatch(_IMPORT_NAME, name):
             raise ValueError(f"takes import names, such as vllm_ascend, and not {name!r}")
@@ -78,7 +85,8 @@ def _bounded_ranges(value: Any) -> dict[str, SpecifierSet]:
 
 def _hooks(value: Any) -> tuple[Hook, ...]:
     hooks = []
-    for text in _texts(value):
+    _check_count(_texts(value))
+    for text in value:
         parts = re.fullmatch(rf"({_IMPORT_NAME})\s*(.*?)(?:->\s*(\w+))?", text.strip())
         if not parts or "." not in parts[1]:
             raise ValueError(f"holds {text!r}, not the dotted name of a module in a package")

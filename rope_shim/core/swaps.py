@@ -26,7 +26,7 @@ class Target:
         self.module = module
         self._acts = acts or Acts()
         self._swaps = swaps
-        self._patch_id = patch_id
+        self.patch_id = patch_id
         self._rank = rank
 
     def wrap(self, path: str) -> Callable[[Wrapper], Wrapper]:
@@ -36,14 +36,14 @@ class Target:
         """
 
         def register(wrapper: Wrapper) -> Wrapper:
-            self._swaps.slot(self.module, path).add(self._rank, self._patch_id, wrapper)
+            self._swaps.slot(self.module, path).add(self._rank, self.patch_id, wrapper)
             return wrapper
 
         return register
 
     def add(self, path: str, function: Function) -> None:
         """Gives a class the method "Class.name", which it must not have yet."""
-        self._swaps.add(self.module, path, function, self._patch_id)
+        self._swaps.add(self.module, path, function, self.patch_id)
 
     def acted(self, *, changes_keys: bool, rope: Any = None) -> None:
         """Records that the patch has really changed the model. Never call it on the hot path.
@@ -51,7 +51,7 @@ class Target:
         `changes_keys` says that the target model's cached keys now differ from stock's. From a
         rope's constructor pass that `rope`, which vLLM may hand to a later model as well.
         """
-        self._acts.record(self._patch_id, bool(changes_keys), rope)
+        self._acts.record(self.patch_id, bool(changes_keys), rope)
 
 
 class Swaps:

@@ -17,6 +17,13 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 1_000_000
+MAX_DEPTH = 16
+# Each alternative also matches an unclosed string, which keeps the scan linear.
+_STRING_OR_COMMENT = re.compile(
+    r'"{3}(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|"(?:\\.|[^"\\\n])*"?'
+    r"|'{3}.*?(?:'{3,5}|\Z)|'[^'\n]*'?|#[^\n]*",
+    re.S,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class TomlFile:
     @classmethod
     def read(cls, path: Path) -> TomlFile:
         text = _decode(path, _read_bytes(path))
+        _check_depth(path, text)
         try:
             return cls(path, text, tomllib.loads(text))
         except (ValueError, RecursionError) as error:
@@ -44,6 +52,17 @@ class TomlFile:
             word = re.compile(rf"[^#]*?(?<![\w-]){re.escape(key)}(?![\w-])")
             number = next((n for n in range(number, len(lines)) if word.match(lines[n])), number)
         return ConfigError(f"{self.path}, line {number + 1}: {cause}")
+
+
+def _check_depth(path: Path, text: str) -> None:
+    """Before parsing, which takes time in the square of a dotted key's length."""
+    bare = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
+    depth = 0
+    for match in re.finditer(rf"[][{{}}]|(?:\.[\w \t-]*){{{MAX_DEPTH}}}", bare):
+        depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(match[0], MAX_DEPTH + 1)
+        if depth > MAX_DEPTH:
+            line = bare.count("\n", 0, match.start()) + 1
+            raise ConfigError(f"{path}, line {line}: nested beyond the limit of {MAX_DEPTH} levels")
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -92,6 +92,8 @@ class Backend(ABC):
         flat = query.ndim == key.ndim == 2 and query.shape[0] == key.shape[0] == tokens > 0
         if not flat or not table.dtype == query.dtype == key.dtype:
             return False
+        if query.requires_grad or key.requires_grad or table.requires_grad:
+            return False  # autograd sees nothing of what a kernel does in place
         layout = (query.dtype, head_size, width, neox)
         return self.check(query.device, layout) and self.fits(query, key, layout)
 

@@ -14,6 +14,7 @@ from rope_shim.core.engine import Engine
 from rope_shim.core.fingerprint import fingerprint, labels
 from rope_shim.core.settings import CONFIG, DRIVER, PREFIX
 from rope_shim.core.swaps import Function, Target
+from rope_shim.host.model_load import ModelLoad
 
 _EXECUTORS = {
     "vllm.executor.executor_base": "ExecutorBase",  # to 0.11.0
@@ -30,7 +31,7 @@ _OLD_RAY_EXECUTORS = (
 )
 
 
-def connect(engine: Engine) -> None:
+def connect(engine: Engine, model_load: ModelLoad) -> None:
     def start_workers(original: Function, *args: Any, **kwargs: Any) -> None:
         engine.sync()
         outer = os.environ.get(DRIVER)
@@ -42,13 +43,14 @@ def connect(engine: Engine) -> None:
             if outer is not None:
                 os.environ[DRIVER] = outer
 
-    def init_worker(original: Function, *args: Any, **kwargs: Any) -> None:
+    def init_worker(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         engine.sync()
         engine.freeze()
-        engine.acts.start_model()
+        model_load.start()
         if difference := _difference_from_driver(engine):
             engine.fault(f"THIS WORKER'S PATCHES DIFFER FROM ITS DRIVER'S: {difference}")
-        original(*args, **kwargs)
+        original(wrapper, *args, **kwargs)
+        model_load.follow(wrapper.worker)
         engine.audit()  # a vendor's worker applies its own patches as it is built
 
     def watch_executor(target: Target) -> None:

@@ -32,17 +32,20 @@ def forward(
     is_neox_style_override: bool | None = None,
 ) -> QueryAndKey:
     """Gathers on every call, so it cannot be stale."""
-    table = table_for(rope, positions if offsets is None else positions + offsets, query)
+    rows = positions if offsets is None else positions + offsets
+    table = table_for(rope, rows, query, may_be_negative=hasattr(rope, "mrope_section"))
     neox = rope.is_neox_style if is_neox_style_override is None else is_neox_style_override
     return backend.rotate(table, query, key, rope.head_size, neox)
 
 
-def table_for(rope: Any, positions: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+def table_for(
+    rope: Any, positions: torch.Tensor, query: torch.Tensor, *, may_be_negative: bool = False
+) -> torch.Tensor:
     cache = rope.cos_sin_cache
     if cache.device != query.device:
         cache = cache.to(query.device)
         if not torch.compiler.is_compiling():
             rope.cos_sin_cache = cache
     sections = getattr(rope, "mrope_section", None)
-    table = gather(cache, positions, sections, getattr(rope, "mrope_interleaved", False))
-    return table.to(query.dtype)
+    interleaved = getattr(rope, "mrope_interleaved", False)
+    return gather(cache, positions, sections, interleaved, may_be_negative).to(query.dtype)

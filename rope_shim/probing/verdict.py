@@ -38,7 +38,7 @@ def how_to_turn_on(plan: Plan, patch_id: str) -> str:
     blocked = [each for each in _with_needs(plan, patch_id) if not plan.predictions[each].active]
     if not blocked or not all(plan.predictions[each].forcible for each in blocked):
         return ""
-    if any(CONFIG in plan.predictions[each].reason for each in blocked) and plan.problems:
+    if any(CONFIG in plan.predictions[each].reason for each in blocked) and plan.bad_settings:
         return f"repair the file in {CONFIG}"
     if disabled := [each for each in blocked if plan.settings.disables(each)]:
         return f"take {', '.join(disabled)} out of {DISABLE}"

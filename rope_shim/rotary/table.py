@@ -17,13 +17,15 @@ def gather(
     positions: torch.Tensor,
     sections: Sequence[int] | None = None,
     interleaved: bool = False,
+    may_be_negative: bool = False,
 ) -> torch.Tensor:
     """Reads a rope's `cos_sin_cache`. With `sections`, 2-D positions are `[axes, tokens]`.
 
     It keeps no state and never looks at a value on the host, so a captured graph replays it.
     """
     # An embedding look-up is `index_select` for any shape of positions, without a reshape.
-    rows = torch.embedding(cache, positions)
+    # Only indexing, which is slower, counts a negative position from the end as vLLM's MRoPE does.
+    rows = cache[positions] if may_be_negative else torch.embedding(cache, positions)
     if not sections or positions.ndim == 1:
         return rows.view(-1, cache.shape[1])
     halves = torch.unflatten(rows, -1, (2, cache.shape[1] // 2))

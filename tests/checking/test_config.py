@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rope_shim.checking import config, source
 from rope_shim.checking.config import ALL_LAYERS, TRAINED
-from rope_shim.checking.source import BadInput
+from rope_shim.checking.limits import BadInput
 
 YARN = {"factor": 4, TRAINED: 32768}
 WANT = {ALL_LAYERS: {"rope_type": "yarn", "rope_theta": 1e6, **YARN}}

@@ -1,9 +1,11 @@
+from xml.etree import ElementTree
+
 from rope_shim.checking import plot
 
 
-def test_the_plot_names_both_sides_and_survives_a_crash_and_a_dollar_sign(tmp_path):
+def test_the_plot_names_both_sides_and_survives_a_crash_and_odd_text(tmp_path):
     rope = {
-        "layers": "all layers",
+        "layers": "all\x01layers",
         "stock": {"right": False, "errors": []},
         "patched": {"right": True, "errors": [0.0, 0.0, 1e-4]},
     }
@@ -11,3 +13,4 @@ def test_the_plot_names_both_sides_and_survives_a_crash_and_a_dollar_sign(tmp_pa
     plot.draw(report, "a $\\model$", tmp_path / "plot.svg")
     drawing = (tmp_path / "plot.svg").read_text()
     assert drawing.count("stock vLLM: crashes") == drawing.count("with rope-shim: right") == 2
+    assert ElementTree.fromstring(drawing).tag.endswith("svg")

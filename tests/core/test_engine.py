@@ -171,9 +171,10 @@ def test_a_child_process_is_patched_exactly_once(site, method):
     assert site.output(code) == "10"
 
 
-def test_the_log_level_silences_the_applied_lines(site):
+@pytest.mark.parametrize(("level", "lines"), [("", 0), ("DEBUG", 1)])
+def test_an_applied_patch_is_logged_only_for_debugging(site, level, lines):
     site.add_patch("site.double", DOUBLE)
-    assert site.run(IMPORT, ROPE_SHIM_LOG="WARNING").stderr == ""
+    assert site.run(IMPORT, ROPE_SHIM_LOG=level).stderr.count("applied site.double v1") == lines
 
 
 def test_switching_patches_in_a_frozen_process_is_refused(site):

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 
 import pytest
@@ -19,7 +20,7 @@ def load(tmp_path_factory):
 
     def load(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return manifest.load(str(path))
+        return manifest.load(str(path)).patches
 
     load.path = path
     return load
@@ -53,6 +54,16 @@ def test_however_it_was_saved(load, content):
         (f'{RAMP}needs = ["mrope.yarn-truncate"]', 2, "not defined above"),
         (f'{RAMP}after = ["mtp.rot"]', 2, "must come after 'mtp.rot'"),
         (f'{RAMP}kind = "speedup"', 2, "did you mean 'speed-up'"),
+        ("lock = 1", 1, "write each pin under [lock]"),
+        ("[lock]\nmrope.yarn-ramp = 1", 2, "a quoted id"),
+        ('[lock]\n"mrope.yarn-ramp" = "1"', 2, "and its version"),
+        pytest.param("\n" + "a." * 100_000 + "a = 1", 2, "limit of 16 levels", id="dotted"),
+        pytest.param("[" + '"a" . ' * 30_000 + "a]", 1, "limit of 16 levels", id="quoted"),
+        pytest.param("a = " + "[{a=" * 9, 1, "limit of 16 levels", id="brackets"),
+        pytest.param(f"{RAMP}hooks = {['vllm.a'] * 51}", 2, "limit of 50", id="hooks"),
+        pytest.param(
+            "".join(f'[patches."s.{n}"]\n' for n in range(201)), 1, "limit of 200", id="patches"
+        ),
         (NEW, 1, "lacks requires"),
         (b"\n# caf\xe9", 2, "not UTF-8"),
     ],
@@ -114,3 +125,11 @@ def test_a_shipped_patch_is_fully_described(patch):
 def test_the_skim_finds_every_hooked_module():
     parsed = {hook.module for patch in manifest.builtin().values() for hook in patch.hooks}
     assert shipped.hooked_modules() == parsed
+
+
+@given(st.text("a.[{#'\"\\ \n", max_size=60))
+def test_dots_and_brackets_in_text_are_not_nesting(load, text):
+    text += "." * 20 + "[" * 20
+    comment = text.replace("\n", "")
+    patch = load(f"{RAMP}# {comment}\ndetails = {json.dumps(text)}\n")["mrope.yarn-ramp"]
+    assert patch.details == text.strip()

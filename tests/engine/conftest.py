@@ -52,3 +52,16 @@ def score(engine, qwen_vl, options, **variables):
     errors = [abs(got - want) for got, want in zip(result["logprobs"], qwen_vl["logprobs"])]
     assert len(errors) == len(qwen_vl["prompt"]) - 1
     return {**result, "error": sum(errors) / len(errors)}
+
+
+@pytest.fixture(scope="session")
+def smollm2(engine):
+    """A trained model that no patch changes. This download is the tests' one use of the network."""
+    code = (
+        "from huggingface_hub import snapshot_download as get; "
+        "files = ['*.json', 'model.safetensors']; "
+        "print(get('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns=files))"
+    )
+    process = engine.environment.run("-c", code, HF_HUB_OFFLINE=0)
+    assert process.returncode == 0, process.stderr
+    return process.stdout.splitlines()[-1]

@@ -17,9 +17,8 @@ BAD = {
 
 def run_all(engine, folder, runs, **variables):
     job = {name: {"folder": str(folder / name), **run} for name, run in runs.items()}
-    return engine.run(
-        "mtp_runs.py", job, VLLM_ENABLE_V1_MULTIPROCESSING=0, ROPE_SHIM_STRICT=1, **variables
-    )
+    variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "ROPE_SHIM_STRICT": 1, **variables}
+    return engine.run("mtp_runs.py", job, **variables)
 
 
 def acceptance(result):
@@ -48,6 +47,18 @@ def test_three_draft_tokens_compiled(engine, tmp_path):
 def test_without_the_patch_the_checkpoint_is_refused(engine, tmp_path):
     results = run_all(engine, tmp_path, {"off": {}}, ROPE_SHIM_DISABLE="mtp.rot")
     assert "no module or parameter named 'rot'" in results["off"]["error"]
+
+
+@pytest.mark.engine
+def test_a_draft_fault_stops_no_server_that_is_not_strict(engine, tmp_path):
+    runs = {
+        "stale-flag": {"checkpoint": {"matrix": "needless"}, "draft_tokens": 1},
+        "narrow": {"checkpoint": {"matrix": "narrow"}, "draft_tokens": 1},
+    }
+    results = run_all(engine, tmp_path, runs, ROPE_SHIM_STRICT=0)
+    assert acceptance(results["stale-flag"]) >= 0.95
+    assert acceptance(results["narrow"]) < 0.2
+    assert results["stderr"].count("The MTP draft goes without it") == 2
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +94,7 @@ def results(engine, tmp_path_factory):
 @pytest.mark.engine
 class TestCheckpoints:
     @pytest.mark.parametrize("name", BAD)
-    def test_a_bad_one_is_refused_with_its_file_and_cause(self, results, name):
+    def test_strict_mode_refuses_a_bad_one_with_its_file_and_cause(self, results, name):
         for words in (f"/{name}/", *BAD[name][1]):
             assert words in results[name]["error"]
 

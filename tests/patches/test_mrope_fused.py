@@ -1,3 +1,5 @@
+import contextlib
+import dataclasses
 import gc
 import inspect
 import weakref
@@ -6,6 +8,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from rope_shim.compat.features import rotary_module
 from rope_shim.compat.signatures import accepts
@@ -24,13 +29,12 @@ def make_mrope(theta=1e4, custom_ops="all", length=64, **options):
         )
 
 
-def assert_right(rope, positions, **options):
+def assert_right(rope, positions):
     query = testbed.noise(positions.shape[-1], 128)
     axes = reference.frequency_axes(SECTIONS) if positions.ndim == 2 else None
     freqs = reference.frequencies(64, rope.base)
-    where = positions + options.get("offsets", 0)
-    want = reference.rotate(query, where, freqs, 64, neox=rope.is_neox_style, axes=axes)
-    for got in rope(positions, query.clone(), query.clone(), **options):
+    want = reference.rotate(query, positions, freqs, 64, neox=rope.is_neox_style, axes=axes)
+    for got in rope(positions, query.clone(), query.clone()):
         assert reference.relative_error(got, want) < 1e-5
 
 
@@ -70,13 +74,99 @@ def test_the_whole_contract_inside_one_pass(calls):
         )
         rope.cos_sin_cache, rope.mrope_interleaved = like.cos_sin_cache, like.mrope_interleaved
         for call in calls:
+            if call.key is None or not len(call.query):
+                continue  # vLLM's code takes these, and raises
             for _ in range(2):  # the second finds the first one's table
-                call.check(lambda *args: rope(*args[:3]) if args[3] is None else rope(*args))
+                dataclasses.replace(call, offsets=None).check(lambda *args: rope(*args[:3]))
 
 
-def test_offsets_and_no_tokens():
-    assert_right(make_mrope(), torch.arange(6).view(3, 2), offsets=torch.tensor([5, 9]))
-    assert_right(make_mrope(), torch.zeros(3, 0, dtype=torch.long))
+def as_stock_and_shim(use, in_pass):
+    """What `use(forward)` gives, or raises, on vLLM's own forward and on ours."""
+    rope, outcomes = make_mrope(), []
+    if hasattr(type(rope), "forward_native"):
+        rope._forward_method = rope.forward_native  # a CUDA build would choose Triton
+    for forward in (inspect.unwrap(type(rope).forward).__get__(rope), rope.forward):
+        with testbed.forward_pass() if in_pass else contextlib.nullcontext(), torch.enable_grad():
+            rope(POSITIONS, *split(QKV))  # leaves a table that must not be taken for granted
+            try:
+                outcomes.append(use(forward))
+            except Exception as error:
+                outcomes.append(error)
+    return outcomes
+
+
+POSITIONS = torch.arange(15).view(3, 5)
+QKV = torch.randn(5, 256, generator=torch.Generator().manual_seed(0))
+
+
+def split(qkv):
+    return (qkv * 1).split([128, 64, 64], dim=1)[:2]
+
+
+@given(
+    st.sampled_from([(5,), (3, 5), (3, 5), (1, 5), (4, 5), (3, 1), (3, 0), (3, 5, 1), (3, 10)]),
+    st.sampled_from([0, 0, -1, -64, -65, 60]),
+    st.sampled_from([torch.int64, torch.int64, torch.int32, torch.int16, torch.float32]),
+    st.sampled_from([torch.float32, torch.float32, torch.float64]),
+    st.sampled_from([(), (), (None,), (torch.arange(5),)]),
+    st.booleans(),
+)
+def test_whatever_stock_takes_gives_stocks_result(shape, start, dtype, key_dtype, more, in_pass):
+    positions = (start + torch.arange(torch.Size(shape).numel())).view(shape).to(dtype)
+
+    def use(forward):
+        query, key = split(QKV)
+        return forward(positions, query, key.to(key_dtype), *more)
+
+    stock, shim = as_stock_and_shim(use, in_pass)
+    if isinstance(stock, Exception):
+        assert isinstance(shim, Exception)
+    else:
+        torch.testing.assert_close(shim, stock)
+
+
+def gradient(forward):
+    qkv = QKV.clone().requires_grad_()
+    (forward(POSITIONS, *split(qkv))[0] * QKV[:, 128:]).sum().backward()
+    return qkv.grad
+
+
+def tangent(forward):
+    with forward_ad.dual_level():
+        turned, _ = forward(POSITIONS, *split(forward_ad.make_dual(QKV, QKV.flip(0))))
+        return forward_ad.unpack_dual(turned).tangent
+
+
+def fake(forward):
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        return list(forward(*map(mode.from_tensor, (POSITIONS, *split(QKV))))[0].shape)
+
+
+def traced(trace):
+    def use(forward):
+        graph = trace(lambda positions, qkv: forward(positions, *split(qkv)), (POSITIONS, QKV))
+        return graph(POSITIONS + 9, QKV)
+
+    return use
+
+
+USES = {
+    "gradient": gradient,
+    "tangent": tangent,
+    "fake": fake,
+    "jit.trace": traced(torch.jit.trace),
+    "make_fx": traced(lambda function, inputs: make_fx(function)(*inputs)),
+    "vmap": lambda forward: torch.vmap(lambda qkv: forward(POSITIONS, *split(qkv)))(QKV[None]),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("in_pass", [True, False])
+@pytest.mark.parametrize("name", USES)
+def test_gradients_fake_tensors_and_tracing_are_stocks(name, in_pass):
+    stock, shim = as_stock_and_shim(USES[name], in_pass)
+    assert not isinstance(stock, Exception), stock
+    torch.testing.assert_close(shim, stock)
 
 
 def test_one_gather_for_a_pass_and_none_kept_after_it():
@@ -101,7 +191,7 @@ def test_outside_a_pass_every_call_gathers():
     with count_ops() as ops:
         for _ in range(3):
             rope(positions, torch.ones(2, 64), torch.ones(2, 64))
-    assert ops["embedding"] == 3
+    assert ops["index"] == 3
 
 
 def test_a_new_table_on_the_rope_is_noticed_within_a_pass():

@@ -1,6 +1,7 @@
 import importlib
 import json
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from rope_shim.checking.draft_weights import unrecognised_weights
 from rope_shim.probing.fixtures import drafts
+from rope_shim.probing.switches import switched
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import FLAGGED, deepseek_draft, layer_weights, matrix
@@ -98,42 +100,84 @@ def test_the_quant_config_beats_the_file(tmp_path, flag):
         (b'{"is_rot_used": false}', 'does not set "is_rot_used"'),
     ],
 )
-def test_a_bad_description_is_refused_only_when_weights_load(tmp_path, text, cause):
+def test_a_bad_description_warns_and_the_draft_goes_without(tmp_path, capsys, text, cause):
     draft = draft_in(tmp_path, text)
-    with pytest.raises(ValueError, match=f"{re.escape(str(tmp_path / DESCRIPTION))}.*{cause}"):
-        load(draft, matrix())
+    load(draft, matrix())
+    assert re.search(f"{re.escape(str(tmp_path / DESCRIPTION))}.*{cause}", capsys.readouterr().err)
+    assert_is_stock(draft)
+
+
+def assert_is_stock(draft):
+    assert not hasattr(draft.model.layers["3"], "rot")
+    mtp_drafts.assert_drafts_with(draft.model, torch.eye(drafts.WIDTH))
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (b"", "JSONDecodeError"),
+        (b'{"is_rot_used": true}', "have no rot.weight"),
+        (b'{"is_rot_used": null}', ""),
+        (b"{}", ""),
+    ],
+)
+def test_an_ordinary_checkpoint_loads_whatever_its_description(tmp_path, capsys, text, warning):
+    draft = draft_in(tmp_path, text)
+    listed = {name for name, _ in draft.named_parameters() if ".rot." in name}
+    assert listed <= draft.load_weights(layer_weights(draft))
+    draft.load_weights(layer_weights(draft))
+    said = capsys.readouterr().err
+    assert (warning in said, said.count("WARNING")) == (True, bool(warning))
+    assert_is_stock(draft)
 
 
 @pytest.mark.parametrize(
     "bad", [torch.ones(1), torch.ones(16), torch.ones(16, 15), torch.ones(16, 16, dtype=torch.int8)]
 )
-def test_a_bad_matrix_is_refused(bad):
-    with pytest.raises(ValueError, match=r"rot\.safetensors.*floating point of shape \[16, 16\]"):
-        load(deepseek_draft(drafts.settings(description=FLAGGED)), bad)
+def test_a_bad_matrix_stops_only_a_strict_server(bad, capsys):
+    cause = r"rot\.safetensors.*floating point of shape \[16, 16\]"
+    draft = deepseek_draft(drafts.settings(description=FLAGGED))
+    with switched(ROPE_SHIM_STRICT="1"), pytest.raises(ValueError, match=cause):
+        load(draft, bad)
+    load(draft, bad)
+    assert re.search(cause, capsys.readouterr().err)
+    assert_is_stock(draft)
 
 
-def test_only_a_first_load_of_real_weights_must_hold_the_matrix():
+@pytest.mark.parametrize("load_format", ["auto", "dummy"])
+def test_weights_may_come_again_and_in_batches(load_format, capsys):
     config = drafts.settings(description=FLAGGED)
+    config.load_config.load_format = load_format
     draft = deepseek_draft(config)
-    with pytest.raises(ValueError, match=r"have no rot\.weight"):
+    if load_format == "dummy":
         draft.load_weights(layer_weights(draft))
     load(draft, matrix())
     draft.load_weights(layer_weights(draft))
     mtp_drafts.assert_drafts_with(draft.model, matrix())
-
-    config.load_config.load_format = "dummy"
-    assert deepseek_draft(config).load_weights(layer_weights(draft))
+    assert "WARNING" not in capsys.readouterr().err
 
 
-def test_a_hub_that_fails_stops_only_a_checkpoint_that_has_the_matrix(monkeypatch):
-    def fail(*args):
-        raise ConnectionError("the hub is down")
+def test_a_matrix_that_no_loader_fills_changes_nothing():
+    draft = deepseek_draft(drafts.settings(description=FLAGGED))
+    layer = draft.model.layers["3"]
+    with drafts.tiny_parts():
+        type(layer).__init__(layer, drafts.settings(description=FLAGGED), "model.layers.3")
+    mtp_drafts.assert_drafts_with(draft.model, torch.eye(drafts.WIDTH))
 
-    monkeypatch.setattr("vllm.transformers_utils.repo_utils.get_hf_file_to_dict", fail)
-    draft = deepseek_draft(drafts.settings(checkpoint="tiny/model"))
-    assert draft.load_weights(layer_weights(draft))
-    with pytest.raises(ValueError, match=f"tiny/model/{DESCRIPTION} could not.*the hub is down"):
-        load(draft, matrix())
+
+@pytest.mark.parametrize("answer", [FLAGGED, ConnectionError("the hub is down")])
+def test_the_hub_is_asked_only_about_a_checkpoint_that_has_the_matrix(monkeypatch, capsys, answer):
+    hub = mock.Mock(side_effect=[answer])
+    monkeypatch.setattr("vllm.transformers_utils.repo_utils.get_hf_file_to_dict", hub)
+    ordinary, rotated = (deepseek_draft(drafts.settings(checkpoint="tiny/model")) for _ in "ab")
+    ordinary.load_weights(layer_weights(ordinary))
+    assert not hub.called
+    load(rotated, matrix())
+    if answer is FLAGGED:
+        mtp_drafts.assert_drafts_with(rotated.model, matrix())
+    else:
+        assert "the hub is down" in capsys.readouterr().err
+        assert_is_stock(rotated)
 
 
 def test_the_matrix_is_recognised_for_deepseeks_draft_alone():

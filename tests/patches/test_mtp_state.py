@@ -1,10 +1,13 @@
 """The state that is carried between draft steps, and the mask on position 0."""
 
+import contextlib
+import inspect
+
 import pytest
 import torch
 
 from rope_shim.compat import plugins
-from rope_shim.probing.fixtures import drafts
+from rope_shim.probing.fixtures import drafts, testbed
 from rope_shim.probing.switches import switched
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
@@ -112,3 +115,45 @@ def test_exaones_final_norm_ignores_the_residual_when_compiled():
     _, summed, residual = drafts.inputs()
     got, _ = torch.compile(lambda: norm(summed, residual), fullgraph=True, backend="aot_eager")()
     assert_close(got, drafts.normed(summed))
+
+
+def own_logits(predictor, hidden_states, *args, spec_step_idx=0):
+    """vLLM's `compute_logits`, as a plugin would copy it."""
+    return predictor.layers["3"].shared_head(hidden_states)
+
+
+@pytest.mark.parametrize("how", ["subclass", "no constructor", "unrelated class", "draft"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(DEEPSEEK, marks=requires("mtp.recycle-deepseek")),
+        *(pytest.param(each, marks=requires("mtp.recycle-glm")) for each in (*GLM, OCR)),
+    ],
+    ids=lambda family: family[1],
+)
+def test_another_compute_logits_gets_neither_half_of_the_fix(family, how):
+    module, (positions, embeddings, previous) = model_module(family[0]), drafts.inputs()
+    stock = getattr(module, f"{family[1]}MultiTokenPredictor")
+    subclass = type("Predictor", (stock,), {"compute_logits": own_logits})
+    predictor = drafts.build(subclass if how == "subclass" else stock)
+    if how == "no constructor":
+        predictor.__class__ = subclass
+    elif how == "unrelated class":  # it has built a layer by itself
+        layer_class = getattr(module, f"{family[1]}MultiTokenPredictorLayer")
+        with testbed.replaced(stock, "__init__", inspect.unwrap(stock.__init__)):
+            predictor = drafts.build(stock)
+        assert type(predictor.layers["3"]) is layer_class
+    elif how == "draft":
+        draft_class = type("Draft", (getattr(module, f"{family[1]}MTP"),), {"compute_logits": None})
+        with drafts.tiny_parts(), contextlib.ExitStack() as stack:
+            stack.enter_context(testbed.replaced(module, stock.__name__, lambda **_: predictor))
+            stack.enter_context(testbed.replaced(draft_class, "set_moe_parameters", lambda _: None))
+            for name in ("Glm4MoeDecoderLayer", "Glm4MoeLiteDecoderLayer", "Glm4DecoderLayer"):
+                stack.enter_context(testbed.replaced(module, name, drafts.Block))
+            predictor.layers["3"].mtp_block.mlp = None
+            stack.enter_context(
+                testbed.replaced(draft_class, "extract_moe_parameters", lambda *_: None)
+            )
+            draft_class(vllm_config=drafts.settings())
+    state = predictor(None, positions, previous, embeddings.clone())
+    assert_close(own_logits(predictor, state), drafts.expected(predictor, *drafts.inputs()))

@@ -1,16 +1,22 @@
 """Settings that must reach a table, and rows that must stay as they are."""
 
+import dataclasses
+import inspect
+
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rope_shim.compat.features import rotary_module
-from rope_shim.compat.get_rope import private_cache
+from rope_shim.compat.get_rope import get_rope, private_cache
 from rope_shim.compat.signatures import accepts
+from rope_shim.core.errors import ShimError
 from rope_shim.patches.mrope import ernie_dispatch
 from rope_shim.patches.rope import deepseek_device
 from rope_shim.probing.fixtures import constructors, ropes, testbed
 from rope_shim.probing.reference.scaling import Spec
-from rope_shim.probing.switches import switched_off
+from rope_shim.probing.switches import switched, switched_off
 from tests.patches.conftest import requires
 
 DYNAMIC = Spec(32, 128, {"rope_type": "dynamic", "factor": 2.5})
@@ -60,14 +66,14 @@ def test_settings_that_were_right_give_the_same_table(spec):
 
 
 def test_the_callers_settings_are_not_changed_and_layers_still_share():
-    settings = {**ropes.YARN.settings, "attention_factor": 0.9, "rope_theta": 1e4}
-    given, build = dict(settings), rotary_module().get_rope
+    wanted = {**ropes.YARN.settings, "attention_factor": 0.9, "rope_theta": 1e4}
+    passed, build = dict(wanted), rotary_module().get_rope
     key = "rope_parameters" if accepts(build, "rope_parameters") else "rope_scaling"
-    offered = {"rotary_dim": 64, "base": 1e4, "max_position": 2048, key: given}
+    offered = {"rotary_dim": 64, "base": 1e4, "max_position": 2048, key: passed}
     arguments = {name: each for name, each in offered.items() if accepts(build, name)}
     with private_cache():
         assert build(64, **arguments) is build(64, **arguments)
-    assert given == settings
+    assert passed == wanted
 
 
 @requires("mrope.ernie-dispatch")
@@ -78,3 +84,58 @@ def test_ernie_gives_its_own_result_from_each_device_method(method):
     positions, query = testbed.spread_positions(64, 3, 8), testbed.noise(8, 64)
     got, _ = getattr(rope, method)(positions, query.clone(), query.clone())
     assert got.equal(rope.forward_native(positions, query.clone(), query.clone())[0])
+
+
+LENGTHENED = {
+    "rope.dynamic-table": Spec(32, 128, {"rope_type": "dynamic", "factor": 64.0}),
+    "rope.short-table": Spec(32, 128, {"rope_type": "ntk", "factor": 64.0}),
+}
+
+
+@pytest.mark.parametrize("patch_id", [pytest.param(p, marks=requires(p)) for p in LENGTHENED])
+@given(st.lists(st.integers(1, 9000), min_size=1, max_size=3))
+def test_rows_are_added_only_as_far_as_each_server_reaches(patch_id, lengths):
+    spec = LENGTHENED[patch_id]
+    with private_cache():  # which these engines share
+        for served in lengths:
+            with ropes.serving(served):
+                rope = get_rope(32, 128, dict(spec.settings), neox=True, dtype=torch.float32)
+            assert len(rope.cos_sin_cache) == min(max(served, 128), 64 * 128)
+
+
+ODD = st.sampled_from([None, 0, -1, 1, 0.5, 2.0, "auto", "", True, False, [1]])
+READ = ["attention_factor", "attn_factor", "mscale", "mscale_all_dim", "truncate", "factor"]
+
+
+@given(
+    st.sampled_from([ropes.YARN, ropes.DEEPSEEK, ropes.LONGROPE, Spec(32, 128), DYNAMIC]),
+    st.dictionaries(st.sampled_from(READ), ODD, max_size=2),
+    st.booleans(),
+)
+@settings(max_examples=120)
+def test_whatever_settings_stock_builds_the_shim_builds(spec, odd, with_length):
+    spec = dataclasses.replace(
+        spec.but(**odd), max_position=spec.max_position if with_length else None
+    )
+    try:
+        with ropes.serving(64):
+            unwrapped = testbed.replaced(
+                rotary_module(), "get_rope", inspect.unwrap(rotary_module().get_rope)
+            )
+            with unwrapped:
+                stock = ropes.build(spec)
+    except Exception:
+        return
+    with ropes.serving(64):
+        patched = ropes.build(spec)
+    assert [each.shape for each in patched.buffers()] == [each.shape for each in stock.buffers()]
+
+
+@requires("rope.longrope-gain")
+def test_a_setting_that_a_patch_cannot_read_warns_and_stops_only_a_strict_server(capsys):
+    spec = ropes.LONGROPE.but(attention_factor="high")
+    with ropes.serving(64):
+        ropes.build(spec)
+        assert "rope.longrope-gain cannot read a rope's settings" in capsys.readouterr().err
+        with switched(ROPE_SHIM_STRICT="1"), pytest.raises(ShimError, match="STRICT"):
+            ropes.build(spec.but(attention_factor="low"))

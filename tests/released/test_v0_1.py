@@ -66,7 +66,7 @@ def test_explain(environment, patch_id):
 
 
 def test_a_restated_hook_keeps_the_function_that_serves_it():
-    patch = manifest.load(str(FOLDER / "site.toml"))["rope.glm-width"]
+    patch = manifest.load(str(FOLDER / "site.toml")).patches["rope.glm-width"]
     assert patch.function_for("vllm.model_executor.models.glm") == "apply_to_glm"
 
 

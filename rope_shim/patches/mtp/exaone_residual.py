@@ -16,14 +16,16 @@ from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    if "forward" in vars(target.module.Exaone4_5MultiTokenPredictor):
+    predictor_class = target.module.Exaone4_5MultiTokenPredictor
+    if "forward" in vars(predictor_class):
         raise StandDown("this build's EXAONE 4.5 draft has a forward of its own")
 
     @target.wrap("Exaone4_5MultiTokenPredictor.__init__")
     def hook_final_norm(original: Function, predictor: Any, *args: Any, **kwargs: Any) -> None:
         original(predictor, *args, **kwargs)
-        predictor.norm.register_forward_pre_hook(_without_residual)
-        target.acted(changes_keys=False)
+        if type(predictor).forward is predictor_class.forward:  # a subclass's own may be right
+            predictor.norm.register_forward_pre_hook(_without_residual)
+            target.acted(changes_keys=False)
 
 
 def _without_residual(norm: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:

@@ -9,26 +9,24 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.compat import plugins
-from rope_shim.core.swaps import Function, Target
+from rope_shim.core.swaps import Target
 from rope_shim.patches.mtp import _normed_state
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
-    _normed_state.norm_in_layer(target, "OpenPanguMultiTokenPredictorLayer")
-    _normed_state.no_norm_in_logits(target, "OpenPanguMultiTokenPredictor")
-
-    @target.wrap("OpenPanguMultiTokenPredictorLayer.__init__")
-    def declare_whole_output(original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
-        original(layer, *args, **kwargs)
+    def declare_whole_output(layer: Any) -> None:
         target.acted(changes_keys=False)
         if not hasattr(layer.mtp_block, "use_sequence_parallel_moe"):
             layer.mtp_block.use_sequence_parallel_moe = False  # its MoE gathers its own output
 
-    @target.wrap("OpenPanguMultiTokenPredictor.forward")
-    def return_one_state(original: Function, *args: Any, **kwargs: Any) -> Any:
-        output = original(*args, **kwargs)
-        return output[0] if isinstance(output, tuple) else output
+    _normed_state.move_norm(
+        target, "OpenPangu", "OpenPanguMTP", built=declare_whole_output, returned=_one_state
+    )
+
+
+def _one_state(output: Any) -> Any:
+    return output[0] if isinstance(output, tuple) else output
 
 
 @in_vllm()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from rope_shim.compat import plugins
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
-from rope_shim.patches._acts import acts_when_built
 from rope_shim.patches.mtp import _normed_state
 from rope_shim.probing import Finding, in_vllm
 
@@ -13,9 +12,7 @@ from rope_shim.probing import Finding, in_vllm
 def apply(target: Target) -> None:
     if plugins.installed(*plugins.ASCEND_WITH_OWN_LAYER):
         raise StandDown("this vllm_ascend overwrites the MTP layer's forward")
-    _normed_state.norm_in_layer(target, "DeepSeekMultiTokenPredictorLayer")
-    _normed_state.no_norm_in_logits(target, "DeepSeekMultiTokenPredictor")
-    acts_when_built(target, "DeepSeekMultiTokenPredictorLayer", _normed_state.carries_state)
+    _normed_state.move_norm(target, "DeepSeek", "DeepSeekMTP")
 
 
 def apply_to_ascend(target: Target) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from rope_shim.core.swaps import Target
-from rope_shim.patches._acts import acts_when_built
 from rope_shim.patches.mtp import _normed_state
 from rope_shim.probing import Finding, NotApplicable, in_vllm
 
@@ -11,23 +10,15 @@ _FAMILIES = {"glm4_moe_mtp": "Glm4Moe", "glm4_moe_lite_mtp": "Glm4MoeLite", "glm
 
 
 def apply(target: Target) -> None:
-    _patch_layer(target, "Glm4MoeMultiTokenPredictorLayer")
-    _normed_state.no_norm_in_logits(target, "Glm4MoeMultiTokenPredictor")
+    _normed_state.move_norm(target, "Glm4Moe", "Glm4MoeMTP")
 
 
 def apply_to_lite(target: Target) -> None:
-    _patch_layer(target, "Glm4MoeLiteMultiTokenPredictorLayer")
-    _normed_state.no_norm_in_logits(target, "Glm4MoeLiteMultiTokenPredictor")
+    _normed_state.move_norm(target, "Glm4MoeLite", "Glm4MoeLiteMTP")
 
 
 def apply_to_ocr(target: Target) -> None:
-    """Its predictor inherits Glm4MoeLite's `compute_logits`."""
-    _patch_layer(target, "GlmOcrMultiTokenPredictorLayer")
-
-
-def _patch_layer(target: Target, layer_class: str) -> None:
-    _normed_state.norm_in_layer(target, layer_class)
-    acts_when_built(target, layer_class, _normed_state.carries_state)
+    _normed_state.move_norm(target, "GlmOcr", "GlmOcrMTP")
 
 
 @in_vllm()

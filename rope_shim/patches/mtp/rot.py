@@ -15,7 +15,8 @@ import torch
 from rope_shim.compat import plugins
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.mtp._rot_checkpoint import FLAG, WEIGHT, inspect_checkpoint
+from rope_shim.core.tolerance import warn_or_refuse
+from rope_shim.patches.mtp._rot_checkpoint import FLAG, WEIGHT, RotCheckpoint
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
 
 Weights = Iterable[tuple[str, torch.Tensor]]
@@ -49,10 +50,10 @@ def apply_to_target(target: Target) -> None:
 
 
 def _patch_draft(target: Target, draft_class: str, layer_class: str) -> None:
-    target.wrap(f"{layer_class}.__init__")(partial(_add_matrix, target))
+    target.wrap(f"{layer_class}.__init__")(partial(_expect_matrix, target))
     target.wrap(f"{layer_class}.forward")(_apply_matrix)
     target.wrap(f"{draft_class}._rewrite_spec_layer_name")(_name_matrix)
-    target.wrap(f"{draft_class}.load_weights")(_load_matrix)
+    target.wrap(f"{draft_class}.load_weights")(partial(_load_matrix, target))
 
 
 def _count_as_draft_weight(original: Function, config: Any, weight_name: str) -> Any:
@@ -62,17 +63,26 @@ def _count_as_draft_weight(original: Function, config: Any, weight_name: str) ->
     return original(config, weight_name)
 
 
-def _add_matrix(target: Target, original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
+def _expect_matrix(
+    target: Target, original: Function, layer: Any, *args: Any, **kwargs: Any
+) -> None:
     original(layer, *args, **kwargs)
     vllm_config = arguments(original, layer, *args, **kwargs)["vllm_config"]
-    layer.rot_checkpoint = inspect_checkpoint(vllm_config)
+    layer.rot_checkpoint = RotCheckpoint.inspect(vllm_config)
+    # Weights may follow later and in batches, as in training. Only a first load is whole.
+    loading = getattr(vllm_config.speculative_config, "draft_load_config", None)
+    layer.awaits_weights = (loading or vllm_config.load_config).load_format != "dummy"
     if layer.rot_checkpoint.flagged:
-        target.acted(changes_keys=False)
-        width = layer.config.hidden_size
-        layer.rot = torch.nn.Linear(width, width, bias=False)
-        # Weights may follow later and in batches, as in training. Only a first load is whole.
-        loading = getattr(vllm_config.speculative_config, "draft_load_config", None)
-        layer.awaits_rot = (loading or vllm_config.load_config).load_format != "dummy"
+        _add_matrix(layer)
+        if not layer.awaits_weights:
+            target.acted(changes_keys=False)
+
+
+def _add_matrix(layer: Any) -> None:
+    """It starts as the identity, so a subclass whose loader never fills it computes as stock."""
+    width, like = layer.config.hidden_size, layer.enorm.weight
+    layer.rot = torch.nn.Linear(width, width, bias=False, device=like.device, dtype=like.dtype)
+    torch.nn.init.eye_(layer.rot.weight)
 
 
 def _apply_matrix(
@@ -95,33 +105,53 @@ def _name_matrix(original: Function, draft: Any, spec_layer: int, name: str) -> 
     return original(draft, spec_layer, name)
 
 
-def _load_matrix(original: Function, draft: Any, weights: Weights) -> Any:
-    from vllm.model_executor.model_loader.weight_utils import default_weight_loader
-
-    layers = draft.model.layers
-    checkpoint = getattr(next(iter(layers.values()), None), "rot_checkpoint", None)
-    if checkpoint is None:  # a subclass with layers of its own
-        return original(draft, weights)
-    checkpoint.check_description()
-    filled = set()
+def _load_matrix(target: Target, original: Function, draft: Any, weights: Weights) -> Any:
+    layers = list(draft.model.layers.values())
+    if not layers or not all(hasattr(layer, "rot_checkpoint") for layer in layers):
+        return original(draft, weights)  # a subclass with layers of its own
+    faults = []  # one for each time that the matrix comes by, empty if it was loaded
 
     # vLLM's loop would fill one layer only, and take the matrix as proof of that layer's weights.
     def other_weights() -> Iterator[tuple[str, torch.Tensor]]:
         for name, weight in weights:
-            if name != WEIGHT:
+            if name == WEIGHT:
+                faults.append(_fill(layers, weight))
+            else:
                 yield name, weight
-                continue
-            for index, layer in layers.items():
-                checkpoint.check_weight(weight, layer.config.hidden_size)
-                matrix = layer.rot.weight
-                getattr(matrix, "weight_loader", default_weight_loader)(matrix, weight)
-                layer.awaits_rot = False
-                filled.add(draft._rewrite_spec_layer_name(int(index), name))
 
-    loaded = original(draft, other_weights())
-    if checkpoint.flagged and any(layer.awaits_rot for layer in layers.values()):
-        raise checkpoint.missing_weight()
-    return loaded | filled
+    loaded, is_first = original(draft, other_weights()), layers[0].awaits_weights
+    if not faults and not is_first:
+        return loaded
+    # vLLM's loader has listed the parameters beforehand, and raises for any that is not named.
+    names = {name for name, _ in draft.named_parameters() if name.endswith(f".{WEIGHT}")}
+    fault = faults[-1] if faults else layers[0].rot_checkpoint.fault_without_weight()
+    if fault:
+        warn_or_refuse(fault, "The MTP draft goes without it, and may have few drafts accepted")
+    elif faults:
+        target.acted(changes_keys=False)
+    for layer in layers:
+        layer.awaits_weights = False
+        if fault and is_first and hasattr(layer, "rot"):
+            del layer.rot
+    return loaded | names if names else loaded
+
+
+def _fill(layers: list[Any], weight: torch.Tensor) -> str:
+    """Returns what is wrong with the matrix, if anything."""
+    from vllm.model_executor.model_loader.weight_utils import default_weight_loader
+
+    checkpoint: RotCheckpoint = layers[0].rot_checkpoint.asked()
+    fault = checkpoint.fault_of(weight, layers[0].config.hidden_size)
+    if not fault and not (layers[0].awaits_weights or hasattr(layers[0], "rot")):
+        fault = f"{WEIGHT} came after start-up, when the draft's graph may be fixed without it"
+    for layer in layers:
+        layer.rot_checkpoint = checkpoint
+        if not fault:
+            if not hasattr(layer, "rot"):
+                _add_matrix(layer)
+            matrix = layer.rot.weight
+            getattr(matrix, "weight_loader", default_weight_loader)(matrix, weight)
+    return fault
 
 
 @in_vllm()

@@ -19,10 +19,13 @@ DEFAULTS = {
 
 class WorkerReport:
     def report(self):
+        from vllm.distributed.kv_transfer.kv_connector.v1.nixl import metadata
+
         import rope_shim
 
         states = {each["id"]: each["state"] for each in rope_shim.status()["patches"]}
-        return {"pid": os.getpid(), "parent": os.getppid(), "states": states}
+        nixl = metadata.compute_nixl_compatibility_hash(self.vllm_config, "CPU_ATTN")
+        return {"pid": os.getpid(), "parent": os.getppid(), "states": states, "nixl": nixl}
 
 
 def main(options, prompts, max_tokens, score=False):

@@ -193,7 +193,7 @@ def test_the_tripwire_survives(site, name):
 def test_a_host_in_a_zip_file(site, loader):
     with zipfile.ZipFile(site.folder / "host.zip", "w") as archive:
         archive.writestr("vllm/__init__.py", "answer = 42")
-    old = "import zipimport as z; del z.zipimporter.exec_module" if "3.9" in loader else ""
+    old = "import zipimport as z; z.zipimporter.exec_module = property()" if "3.9" in loader else ""
     code = f"""
         {old}
         sys.path.insert(0, {str(site.folder / "host.zip")!r})

@@ -1,80 +1,96 @@
-"""The job that builds the model's ropes, inside a child process."""
+"""The job that builds and compares the miniatures, inside a child process."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import rope_shim
-from rope_shim.checking import config
+from rope_shim.checking import config, culprits, serve_line, source
 from rope_shim.checking.limits import BadInput
-from rope_shim.core.errors import describe
+from rope_shim.checking.subject import Subject
 from rope_shim.probing.process import Send
-from rope_shim.probing.switches import switched_off
-
-Seen = TypeVar("Seen")
 
 
 def run(request: dict[str, Any], send: Send) -> None:
+    send(progress="importing vLLM")
     importlib.import_module("vllm.config")
     importlib.import_module("vllm.platforms")
     try:
-        send(**_answer(request, Path(request["folder"])))
+        send(**_answer(request, Path(request["folder"]), lambda step: send(progress=step)))
     except BadInput as error:
         send(bad_input=str(error))
 
 
-def _applied(*prefixes: str) -> list[str]:
-    patches = rope_shim.status()["patches"]
-    return [p["id"] for p in patches if p["state"] == "applied" and p["id"].startswith(prefixes)]
+def _answer(request: dict[str, Any], folder: Path, progress: Any) -> dict[str, Any]:
+    from rope_shim.checking import served
+    from rope_shim.checking.by_model import ModelComparison
+    from rope_shim.compat import features
 
-
-def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:
-    from rope_shim.checking import building
-    from rope_shim.checking.draft_weights import unrecognised_weights
-    from rope_shim.checking.rope_matching import RopeMatching
-
-    given, overrides = request["config"], request["overrides"]
-    try:
-        model_config = building.parse(given, overrides, request["max_model_len"], folder)
-    except Exception as error:
-        raise BadInput(f"this vLLM does not accept the model: {_cause(error)}") from None
-    with building.alone_on_cpu(folder) as vllm_config:
-        matching = RopeMatching(vllm_config, model_config, config.with_overrides(given, overrides))
-        stock, patched, matter = _both_ways(matching.run, "rope.", "mrope.")
-        drafts = None
-        if (names := request["weight_names"]) is not None:
-            missed = partial(unrecognised_weights, {**given, **overrides}, names)
-            before, after, more = _both_ways(missed, "mtp.")
-            drafts, matter = {"stock": before, "patched": after}, matter + more
+    with served.alone_on_cpu(folder) as vllm_config:
+        line = serve_line.read(request["model"], request["flags"], request["options"])
+        subject = Subject.read(request["model"], line, features.prefers_mistral_format())
+        progress("building a miniature in transformers")
+        comparison = ModelComparison(subject, vllm_config, folder)
+        stock, patched, matter = culprits.both_ways(
+            comparison.run, lambda how: progress(f"running the miniature {how}")
+        )
+        cures = culprits.switches_that_cure(comparison.run) if patched.faults else []
+        drafts, more, left_out = _drafts(request["model"], subject)
+    sides = {"stock": stock, "patched": patched}
     return {
-        "max_model_len": model_config.max_model_len,
-        "positions": matching.positions,
-        "ropes": matching.report(stock, patched),
-        "patches": matter,
+        **{side: result.verdict for side, result in sides.items()},
+        "comparison": patched.method,
+        "max_model_len": comparison.served_length,
+        "positions": comparison.positions,
+        "ropes": [
+            {
+                "layers": layer,
+                "type": spec.kind + (" with MRoPE" if spec.axes else ""),
+                "head_size": spec.head_size,
+                "rotary_dim": spec.width,
+                **{side: _as_json(result.ropes.get(layer)) for side, result in sides.items()},
+            }
+            for layer, spec in comparison.specs.items()
+            if layer in patched.ropes
+        ],
+        "faults": {side: list(map(asdict, result.faults)) for side, result in sides.items()},
+        "cures": cures,
+        "patches": matter + more,
         "mtp": drafts,
-        "not_checked": matching.not_checked,
+        "unchecked_because": patched.unchecked,
+        "not_checked": [*patched.unchecked, *patched.left_out, *left_out],
     }
 
 
-def _both_ways(observe: Callable[[], Seen], *prefixes: str) -> tuple[Seen, Seen, list[str]]:
-    """What is seen stock and patched, and the patches without which the latter would change."""
-    patched = observe()
-    with switched_off("all"):
-        stock = observe()
-    matter = []
-    for patch_id in _applied(*prefixes) if stock != patched else ():
-        with switched_off(patch_id):
-            if observe() != patched:
-                matter.append(patch_id)
-    return stock, patched, matter
+def _drafts(model: str, subject: Subject) -> tuple[Any, list[str], list[str]]:
+    if not config.declares_mtp(subject.text):
+        return None, [], []
+    from rope_shim.checking.draft_weights import unrecognised_weights
+
+    unknown = dict.fromkeys(("stock", "patched"))
+    try:
+        names = source.weight_names(model, subject.line.revision)
+    except BadInput as error:
+        return unknown, [], [f"the MTP weights: {error}"]
+    missed = partial(unrecognised_weights, subject.meant, names)
+    stock, patched, matter = culprits.both_ways(missed, lambda _: None)
+    return {"stock": stock, "patched": patched}, matter, []
 
 
-def _cause(error: Exception) -> str:
-    details = getattr(error, "errors", None)  # pydantic's first line only counts them
-    if callable(details):
-        error = details()[0].get("ctx", {}).get("error", error)
-    return describe(error)[:300]
+def _as_json(found: Any) -> dict[str, Any]:
+    from rope_shim.checking.compare import Comparison
+    from rope_shim.checking.differences import DIFFERENCES
+
+    found = found or Comparison(False, failure="not compared")
+    return {
+        "right": found.right,
+        "worst_error": found.worst if found.errors else None,
+        "failure": found.failure or None,
+        "differences": {
+            each.id: each.summary for each in DIFFERENCES if each.id in found.differences
+        },
+        "errors": found.errors,
+    }

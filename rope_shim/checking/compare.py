@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from rope_shim.checking.differences import DIFFERENCES, Expectation
+from rope_shim.checking.differences import Expectation, alternatives
 from rope_shim.core.errors import describe
 from rope_shim.probing.fixtures import testbed
 from rope_shim.probing.fixtures.ropes import turn
@@ -36,9 +34,8 @@ def sample_positions(spec: Spec, served: int, count: int) -> list[int]:
     """Spread on both a linear and a log scale, with both sides of each length in the config."""
     steps = [step / (count // 2) for step in range(count // 2 + 1)]
     spread = [round(each) for step in steps for each in (served**step, served * step)]
-    edges = [
-        length - back for length in (spec.trained, spec.max_position, served) for back in (0, 1)
-    ]
+    lengths = (1, spec.trained, spec.max_position, served)
+    edges = [length - back for length in lengths for back in (0, 1)]
     return sorted({each for each in (*spread, *edges) if 0 <= each < served})
 
 
@@ -73,22 +70,11 @@ def compare(rope: Any, spec: Spec, served: int, positions: list[int]) -> Compari
         return Comparison(
             False, errors_from(usual), failure="a request's result depends on its batch"
         )
-    for ids, expectation in _alternatives(usual):
+    for ids, expectation in alternatives(usual):
         errors = errors_from(expectation)
         if all(error <= tolerance(position) for error, position in zip(errors, positions)):
             return Comparison(True, errors_from(usual) if ids else errors, ids)
     return Comparison(False, errors_from(usual))
-
-
-def _alternatives(usual: Expectation) -> Iterator[tuple[tuple[str, ...], Expectation]]:
-    """Transformers' reading, then each set of deliberate differences, the smallest first."""
-    relevant = [each for each in DIFFERENCES if each.instead(usual)]
-    for size in range(len(relevant) + 1):
-        for chosen in itertools.combinations(relevant, size):
-            expectation = usual
-            for difference in chosen:
-                expectation = difference.instead(expectation) or expectation
-            yield tuple(each.id for each in chosen), expectation
 
 
 def _reference(expectation: Expectation, query: torch.Tensor, where: torch.Tensor) -> torch.Tensor:

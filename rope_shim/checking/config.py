@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,17 @@ _TOP_LEVEL = {
     "partial_rotary_factor": ("partial_rotary_factor", "rotary_pct", "rotary_emb_fraction"),
     TRAINED: (TRAINED,),
 }
+_OUTLASTS_SCALING = (
+    "rope_theta",
+    "partial_rotary_factor",
+    "mrope_section",
+    "mrope_interleaved",
+    "llama_4_scaling_beta",
+)
+_KNOWN_ELSEWHERE = (
+    "qk_rope_head_dim rotary_dim attn_rotary_emb rope_local_base_freq rope_interleave"
+).split()
+_ROPY = re.compile(r"(?<![a-z])(m?rope|rotary|yarn|ntk)|temperature_tuning|logn_attn")
 _POSITIVE = (
     *_TOP_LEVEL,
     *"factor alpha mixed_b low_freq_factor high_freq_factor max_trained_positions".split(),
@@ -46,24 +58,81 @@ _LEAST = {**dict.fromkeys(_POSITIVE, 1e-9), **dict.fromkeys(_NOT_NEGATIVE, 0)}
 _LISTS = ("short_factor", "long_factor", "mrope_section")
 
 
+def text_key(config: Json) -> str | None:
+    return next((key for key in _TEXT_KEYS if isinstance(config.get(key), dict)), None)
+
+
 def text_config(config: Json) -> Json:
     """The language model's part. Older multimodal configs keep some of it at the top level."""
-    key = next((key for key in _TEXT_KEYS if isinstance(config.get(key), dict)), None)
+    key = text_key(config)
     return text_config(config[key]) if key else config
+
+
+def with_text(config: Json, text: Json) -> dict[str, Any]:
+    """The whole config around another language model's part, with no rope settings above it."""
+    if not (key := text_key(config)):
+        return dict(text)
+    outer = {name: each for name, each in config.items() if name not in (*_ROPE_KEYS, "rope_theta")}
+    return {**outer, key: with_text(config[key], text)}
+
+
+def is_per_layer(text: Json) -> bool:
+    return any(isinstance(each, dict) for each in _rope_dict(text).values())
+
+
+def in_one_spelling(text: Json) -> dict[str, Any]:
+    """Where a config has both, `rope_scaling` counts, and the other fills in what it leaves out."""
+    if not all(text.get(key) for key in _ROPE_KEYS):
+        return {key: each for key, each in text.items() if each or key not in _ROPE_KEYS}
+    older = {key: each for key, each in text.items() if key != "rope_scaling"}
+    named = {key: text[key] for key in ("rope_scaling", "rope_theta") if text.get(key)}
+    return with_overrides(older, named)
 
 
 def with_overrides(config: Json, overrides: Json) -> dict[str, Any]:
     """What the user means by `--hf-overrides`, whether or not this vLLM takes it that way."""
-    text = dict(text_config(config))
-    for changes in (overrides, text_config(overrides)):
-        changes = {key: value for key, value in changes.items() if key not in _TEXT_KEYS}
-        if any(key in changes for key in _ROPE_KEYS):
-            # New scaling replaces the old, but not the base and the width that lay beside it.
-            old = _rope_dict(text)
-            text.update({key: old[key] for key in _TOP_LEVEL if key in old and key != TRAINED})
-            text.update(dict.fromkeys(_ROPE_KEYS))
-        text.update(changes)
+    text = in_one_spelling(text_config(config))
+    for changes in (overrides, text_config(overrides))[: 1 + bool(text_key(overrides))]:
+        if {*_ROPE_KEYS, *_TOP_LEVEL} & set(changes):
+            rope = _overridden(_rope_dict(text), changes)
+            key = "rope_parameters" if "rope_parameters" in text else "rope_scaling"
+            key = "rope_parameters" if is_per_layer({key: rope}) else key
+            text = {name: each for name, each in text.items() if name not in _ROPE_KEYS}
+            text.update({key: rope} if rope else {})
+            if key == "rope_scaling":  # whose readers look for these beside it
+                text.update({name: rope[name] for name in _TOP_LEVEL if name in rope})
+        text.update({k: v for k, v in changes.items() if k not in (*_TEXT_KEYS, *_ROPE_KEYS)})
     return text
+
+
+def _overridden(old: Json, changes: Json) -> dict[str, Any]:
+    """New scaling replaces the old, but not the base, the width or the sections."""
+    new = _rope_dict(changes)
+    if is_per_layer(changes):
+        flat = {} if is_per_layer({"rope_scaling": old}) else old
+        usual = {layer: old.get(layer, flat) for layer in new}
+        merged = {layer: _overridden(usual[layer], {"rope_scaling": new[layer]}) for layer in new}
+        return {**({} if flat else old), **merged}
+    if is_per_layer({"rope_scaling": old}):
+        layers = ["full_attention"] if "full_attention" in old else list(old)
+        return {**old, **{layer: _overridden(old[layer], changes) for layer in layers}}
+    beside = {name: changes[name] for name in _TOP_LEVEL if changes.get(name) is not None}
+    if set(_ROPE_KEYS) & set(changes) and (not new or {"rope_type", "type"} & set(new)):
+        old = {name: each for name, each in old.items() if name in _OUTLASTS_SCALING}
+    merged = {**old, **beside, **new}
+    return {"rope_type": "default", **merged} if merged and "type" not in merged else merged
+
+
+def old_spelling(parameters: Json) -> dict[str, Any]:
+    """`rope_parameters` as the attributes that transformers 4 reads."""
+    own = dict(parameters.get("full_attention", parameters))
+    spelled = {name: own[key] for key, names in _TOP_LEVEL.items() if key in own for name in names}
+    if local := parameters.get("sliding_attention"):
+        spelled["rope_local_base_freq"] = local.get("rope_theta")
+    rest = {key: each for key, each in own.items() if key not in _TOP_LEVEL or key == TRAINED}
+    rest["type"] = rest["rope_type"] = rest.get("rope_type", rest.get("type", "default"))
+    is_plain = rest["type"] == "default" and "mrope_section" not in rest
+    return {**spelled, "rope_scaling": None if is_plain else rest}
 
 
 def read_ropes(text: Json, defaults: Json | None = None) -> dict[str, dict[str, Any]]:
@@ -114,6 +183,12 @@ def read_length(text: Json) -> int | None:
     return length
 
 
+def other_rope_keys(text: Json) -> list[str]:
+    """Those that are set, seem to bear on a rope, and mean nothing to `read_ropes`."""
+    known = {*_ROPE_KEYS, *_KNOWN_ELSEWHERE, *(n for names in _TOP_LEVEL.values() for n in names)}
+    return [key for key, each in text.items() if each and key not in known and _ROPY.search(key)]
+
+
 def declares_mtp(text: Json) -> bool:
     names = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules")
     return any(text.get(name) for name in names)
@@ -149,6 +224,8 @@ def _by_layer(text: Json) -> dict[str, dict[str, Any]]:
         layers = {ALL_LAYERS: dict(rope)}
         if (local := text.get("rope_local_base_freq")) is not None:  # Gemma 3
             layers = {"full_attention": dict(rope), "sliding_attention": {"rope_theta": local}}
+    if text.get("rotary_dim") and not (rope or shared):  # GPT-J has no other setting
+        shared = {"rope_type": "default"}
     return {
         layer: {**shared, **{name: value for name, value in each.items() if value is not None}}
         for layer, each in layers.items()

@@ -5,7 +5,8 @@ A difference is no blanket excuse: it says exactly what the rope should compute 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from rope_shim.probing import reference
@@ -52,6 +53,8 @@ def _own_mscale(usual: Expectation) -> Expectation | None:
     spec = usual.spec
     if spec.kind != "deepseek_yarn" or spec.get("attention_factor") is not None:
         return None
+    if spec.get("mscale") and spec.get("mscale_all_dim"):
+        return None
     over = reference.yarn_gain(spec.factor, spec.get("mscale", 1))
     under = reference.yarn_gain(spec.factor, spec.get("mscale_all_dim", 0))
     return usual.but(attention_factor=over / under)
@@ -59,7 +62,8 @@ def _own_mscale(usual: Expectation) -> Expectation | None:
 
 def _own_magnitude(usual: Expectation) -> Expectation | None:
     spec = usual.spec
-    if not spec.kind.endswith("yarn"):
+    has_its_own = spec.get("attn_factor", 1) != 1 or not spec.get("apply_yarn_scaling", True)
+    if not (spec.kind.endswith("yarn") and has_its_own):
         return None
     gain = scaling.gain(spec) if spec.get("apply_yarn_scaling", True) else 1
     return usual.but(attention_factor=gain * spec.get("attn_factor", 1))
@@ -110,3 +114,14 @@ DIFFERENCES = (
         _extrapolation,
     ),
 )
+
+
+def alternatives(usual: Expectation) -> Iterator[tuple[tuple[str, ...], Expectation]]:
+    """Transformers' reading, then each set of deliberate differences, the smallest first."""
+    relevant = [each for each in DIFFERENCES if each.instead(usual)]
+    for size in range(len(relevant) + 1):
+        for chosen in itertools.combinations(relevant, size):
+            expectation = usual
+            for difference in chosen:
+                expectation = difference.instead(expectation) or expectation
+            yield tuple(each.id for each in chosen), expectation

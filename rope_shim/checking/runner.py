@@ -1,52 +1,44 @@
-"""Checks a model: reads what can be read here, and leaves vLLM to a child process."""
+"""Checks a model: refuses at once what is plainly bad, and leaves vLLM to a child process."""
 
 from __future__ import annotations
 
 import asyncio
+import os
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
-from rope_shim.checking import config, limits, source
+from rope_shim.checking import source
 from rope_shim.checking.limits import BadInput
+from rope_shim.checking.serve_line import ServeLine
+from rope_shim.checking.subject import Subject
 from rope_shim.core.errors import ShimError
 from rope_shim.probing import process
 
-_ALONE = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+_ALONE = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1"}
 _TIMEOUT = 600
 
 
-def prepare(model: str, overrides: dict[str, Any], max_model_len: int | None) -> dict[str, Any]:
-    """Raises `BadInput` for whatever can be seen to be wrong without waiting for vLLM."""
-    given = source.read_json(source.find_config(model))
-    limits.check_document(given, "the config")
-    limits.check_document(overrides, "--hf-overrides")
-    limits.check_length(max_model_len or 0, "--max-model-len")
-    text = config.with_overrides(given, overrides)
-    length = config.read_length(text)
-    for settings in config.read_ropes(text).values():
-        limits.check_table(settings, length)
-    names, not_checked = None, []
-    has_mtp = config.declares_mtp(text)
-    if has_mtp:
-        try:
-            names = source.weight_names(model)
-        except BadInput as error:
-            not_checked.append(f"the MTP weights: {error}")
-    return {
-        "config": given,
-        "overrides": overrides,
-        "max_model_len": max_model_len,
-        "weight_names": names,
-        "has_mtp": has_mtp,
-        "not_checked": not_checked,
-    }
+def refuse_early(model: str, flags: list[str], options: dict[str, Any]) -> None:
+    """Raises `BadInput`. Flags that only vLLM can read may name another revision or file."""
+    elsewhere = any(
+        flag.replace("_", "-").startswith(("--config", "--hf-config")) for flag in flags
+    )
+    if not (elsewhere or (flags and source.is_hub_id(model))):
+        Subject.read(model, ServeLine(options))
 
 
-def ask_vllm(request: dict[str, Any]) -> dict[str, Any]:
+def ask_vllm(request: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+    variables = dict(_ALONE)
+    if source.is_hub_id(request["model"]) or request["flags"]:
+        variables["HF_HUB_OFFLINE"] = os.environ.get("HF_HUB_OFFLINE", "0")
+
     async def ask(folder: str) -> Any:
         job = {**request, "folder": folder}
-        async with process.start("rope_shim.checking.child", job, _ALONE) as child:
-            return await child.receive(_TIMEOUT)
+        async with process.start("rope_shim.checking.child", job, variables) as child:
+            while "progress" in (event := await child.receive(_TIMEOUT)):
+                progress(event["progress"])
+            return event
 
     try:
         with tempfile.TemporaryDirectory() as folder:

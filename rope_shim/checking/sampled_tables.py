@@ -1,8 +1,7 @@
-"""Lets vLLM's own code build a model of any size, with tables of any length, in little memory."""
+"""Lets vLLM's own code build tables of any length in little memory."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +11,11 @@ from torch.overrides import TorchFunctionMode
 from rope_shim.core.swaps import Function
 
 LARGE = 2**14
-_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.randn)
 _ROW_BY_ROW = ("einsum", "outer", "cos", "sin", "mul", "div", "__truediv__", "to", "cat")
 
 
 class SampledTables(TorchFunctionMode):  # type: ignore[misc]
-    """Puts weights on the meta device, and works out only the wanted rows of a long table.
+    """Works out only the wanted rows of a long table.
 
     Such a table keeps its true shape. Its other rows are never written, so they take no memory.
     An operation that is not known to go row by row runs in full, which is right for those rows too.
@@ -31,8 +29,6 @@ class SampledTables(TorchFunctionMode):  # type: ignore[misc]
         self, function: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if function in _FACTORIES and _count(args) > LARGE:
-            return function(*args, **{**kwargs, "device": "meta"})
         if getattr(function, "__name__", "") in _ROW_BY_ROW:
             operands = args[0] if function is torch.cat else args
             if any(hasattr(each, "wanted_rows") for each in operands):
@@ -41,11 +37,6 @@ class SampledTables(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.arange and result.is_floating_point() and len(result) > LARGE:
             result.wanted_rows = torch.isin(result, self._positions).nonzero().flatten()
         return result
-
-
-def _count(args: Sequence[Any]) -> int:
-    shape = args[0] if args and isinstance(args[0], (tuple, list)) else args
-    return int(math.prod(shape))
 
 
 def _on_wanted_rows(function: Function, operands: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,9 @@ MEGABYTE = 1_000_000
 CONFIG_LIMIT = 10 * MEGABYTE
 INDEX_LIMIT = 100 * MEGABYTE  # safetensors' own limit for a header
 INDEX = "model.safetensors.index.json"
+CONFIG, PARAMS = "config.json", "params.json"
 
+_GGUF = re.compile(r"\.gguf$|gguf:\w+$", re.IGNORECASE)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -24,10 +28,26 @@ def is_hub_id(model: str) -> bool:
     return not looks_local and bool(_HUB_ID.fullmatch(model))
 
 
-def find_config(model: str) -> Path:
+def find_config(
+    model: str,
+    revision: str | None = None,
+    config_format: str = "auto",
+    prefer_mistral: bool = False,
+) -> Path:
+    """Newer releases `prefer_mistral`'s format where a folder has its weights as well."""
+    if _GGUF.search(model):
+        raise BadInput(f"{model} is GGUF, which check cannot read: name the model's config.json")
+    names = {"hf": [CONFIG], "mistral": [PARAMS]}.get(config_format, [CONFIG, PARAMS])
     if is_hub_id(model):
-        return _download(model, "config.json")
-    return Path(model, "config.json") if os.path.isdir(model) else Path(model)
+        return _download(model, names, revision)
+    if not os.path.isdir(model):
+        return Path(model)
+    if prefer_mistral and any(Path(model).glob("consolidated*.safetensors")):
+        names.reverse()
+    paths = [Path(model, name) for name in names]
+    if not any(map(Path.exists, paths)) and (gguf := next(Path(model).glob("*.gguf"), None)):
+        return find_config(str(gguf))
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def read_json(path: Path, limit: int = CONFIG_LIMIT) -> dict[str, Any]:
@@ -36,6 +56,8 @@ def read_json(path: Path, limit: int = CONFIG_LIMIT) -> dict[str, Any]:
             content = file.read(limit + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if content.startswith(b"GGUF"):
+        raise BadInput(f"{path} is GGUF, which check cannot read: name the model's config.json")
     if len(content) > limit:
         raise BadInput(f"{path} is over {limit // MEGABYTE} MB, so it is not a model's config")
     return parse_json(content, str(path))
@@ -53,9 +75,12 @@ def parse_json(content: str | bytes, name: str) -> dict[str, Any]:
     return document
 
 
-def weight_names(model: str) -> list[str]:
+def weight_names(model: str, revision: str | None = None) -> list[str]:
     """From the checkpoint's index, or else from the headers of the safetensors files at hand."""
-    index = _download(model, INDEX) if is_hub_id(model) else find_config(model).with_name(INDEX)
+    is_remote = is_hub_id(model)
+    index = (
+        _download(model, [INDEX], revision) if is_remote else find_config(model).with_name(INDEX)
+    )
     if index.exists():
         names = read_json(index, INDEX_LIMIT).get("weight_map")
         if not isinstance(names, dict):
@@ -76,13 +101,17 @@ def _header(path: Path) -> dict[str, Any]:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
-def _download(repository: str, name: str) -> Path:
+def _download(repository: str, names: Sequence[str], revision: str | None) -> Path:
+    """The first of these files that the repository has."""
     try:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, names[0], revision=revision))
     except Exception as error:
+        with suppress(BadInput):
+            if names[1:]:
+                return _download(repository, names[1:], revision)
         raise BadInput(
-            f"{repository} is not a path here, and the hub did not give its {name} "
+            f"{repository} is not a path here, and the hub did not give its {names[0]} "
             f"({describe(error)})"
         ) from None

@@ -26,7 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print JSON, for programs")
         module.add_arguments(command)
-    options = parser.parse_args(argv)
+    options, flags = parser.parse_known_args(argv)
+    options.flags = flags
+    if options.flags and options.command != "check":  # which hands them to vLLM's parser
+        parser.error(f"unrecognized arguments: {printable(' '.join(options.flags))}")
     try:
         code: int = COMMANDS[options.command].run(options)
         sys.stdout.flush()

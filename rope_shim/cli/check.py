@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,22 @@ from rope_shim.core.settings import Settings
 REPORT_FORMAT = 1
 SIDES = ("stock", "patched")
 ALWAYS_UNCHECKED = "the device's kernels, and how media get their positions (see verify)"
+AUTO = ("auto", "-1")
+METHODS = {
+    "model": "each layer's attention scores, against transformers",
+    "table": "only the rope's table, against a float64 reference",
+    None: "nothing",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder, a config.json or a hub id")
     parser.add_argument(
-        "--max-model-len", type=_length, metavar="N", help="as for vLLM, such as 32768 or 32K"
+        "--max-model-len", type=_length, metavar="N", help="as for vLLM, such as 32768, 32K or auto"
     )
     parser.add_argument("--hf-overrides", default="{}", metavar="JSON", help="as for vLLM")
+    parser.add_argument("--strict", action="store_true", help="exit 1 on `unchecked` as well")
+    parser.epilog = "Any other flag is read as `vllm serve` reads it. No remote code is ever run."
     parser.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw the error against position, as PNG or SVG"
     )
@@ -38,12 +48,11 @@ def run(options: argparse.Namespace) -> int:
     if options.plot:
         _require_plottable(options.plot)
     try:
-        overrides = source.parse_json(options.hf_overrides, "--hf-overrides")
-        request = runner.prepare(options.model, overrides, options.max_model_len)
+        request = _request(options, source.parse_json(options.hf_overrides, "--hf-overrides"))
+        runner.refuse_early(**request)
         if "vllm" not in plan.packages:
             raise ShimError("check needs vLLM, which is not installed")
-        terminal.progress("building the model's rope, unpatched and patched")
-        answer = runner.ask_vllm(request)
+        answer = runner.ask_vllm(request, terminal.progress)
     except limits.BadInput as error:
         raise UsageError(printable(str(error))) from None
     except ShimError as error:
@@ -51,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     finally:
         terminal.progress("")
 
-    report = _report(plan, options.model, request, answer)
+    report = _report(plan, options.model, answer)
     if options.json:
         terminal.print_json(report)
     else:
@@ -59,11 +68,23 @@ def run(options: argparse.Namespace) -> int:
     report_problems(plan.problems)
     if options.plot:
         _plot(plan, report, options.plot)
-    return int(report["patched"] == "wrong" or bool(plan.problems))
+    failing = ("wrong", "unchecked") if options.strict else ("wrong",)
+    return int(report["patched"] in failing or bool(plan.problems))
 
 
-def _length(text: str) -> int:
+def _request(options: argparse.Namespace, overrides: dict[str, Any]) -> dict[str, Any]:
+    flags, known = list(options.flags), {"hf_overrides": overrides} if overrides else {}
+    if options.max_model_len in AUTO:
+        flags.append(f"--max-model-len={options.max_model_len}")
+    elif options.max_model_len:
+        known["max_model_len"] = options.max_model_len
+    return {"model": options.model, "flags": flags, "options": known}
+
+
+def _length(text: str) -> int | str:
     """vLLM's suffixes: k and m are powers of 1,000, K and M of 1,024."""
+    if text.lower() in AUTO:
+        return text.lower()
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", text)
     units = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
     if not match or (length := int(float(match[1]) * units[match[2]])) < 1:
@@ -80,29 +101,27 @@ def _require_plottable(path: Path) -> None:
         raise UsageError("--plot needs matplotlib: pip install matplotlib")
 
 
-def _report(
-    plan: Plan, model: str, request: dict[str, Any], answer: dict[str, Any]
-) -> dict[str, Any]:
-    mtp = answer["mtp"] or (dict.fromkeys(SIDES) if request["has_mtp"] else None)
-    not_checked = [*request["not_checked"], *answer["not_checked"], ALWAYS_UNCHECKED]
-    if answer["mtp"] and answer["mtp"]["patched"] is None:
-        not_checked.insert(0, "the MTP weights: it is not known how this vLLM finds this model's")
-
-    def verdict(side: str) -> str:
-        if (mtp and mtp[side]) or not all(rope[side]["right"] for rope in answer["ropes"]):
-            return "wrong"
-        return "right" if answer["ropes"] else "unchecked"
-
+def _report(plan: Plan, model: str, answer: dict[str, Any]) -> dict[str, Any]:
+    mtp = answer["mtp"] or {}
     return {
         "format": REPORT_FORMAT,
         "rope_shim": __version__,
         "packages": plan.versions,
         "model": model,
-        **{side: verdict(side) for side in SIDES},
         **answer,
-        "mtp": mtp,
-        "not_checked": not_checked,
+        **{side: "wrong" for side in SIDES if mtp.get(side)},
+        "cures": [*answer["cures"], *_other_cures(plan, answer)],
+        "not_checked": [*answer["not_checked"], ALWAYS_UNCHECKED],
     }
+
+
+def _other_cures(plan: Plan, answer: dict[str, Any]) -> Iterator[str]:
+    if any(fault["cause"] == "length" for fault in answer["faults"]["patched"]):
+        yield "a shorter --max-model-len"
+    for patch_id in answer["patches"]:
+        upstream = plan.predictions[patch_id].patch.upstream
+        if upstream.startswith("fixed in"):
+            yield f"without rope-shim, a later release: {patch_id} is {upstream}"
 
 
 def _print(plan: Plan, report: dict[str, Any]) -> None:
@@ -126,7 +145,7 @@ def _print(plan: Plan, report: dict[str, Any]) -> None:
 
 def _rope_cells(found: dict[str, Any]) -> tuple[str, str]:
     if found["worst_error"] is None:
-        return "crashed", "-"
+        return "unchecked" if found["failure"] == "not compared" else "crashed", "-"
     return "right" if found["right"] else "wrong", f"{found['worst_error']:.2g}"
 
 
@@ -140,15 +159,19 @@ def _notes(report: dict[str, Any]) -> list[tuple[str, str]]:
     verdicts = {
         ("right", "right"): "right, with or without rope-shim",
         ("wrong", "right"): "wrong on stock vLLM, right with rope-shim",
+        ("unchecked", "right"): "right with rope-shim, unchecked on stock vLLM",
+        ("wrong", "unchecked"): "wrong on stock vLLM; with rope-shim unchecked, see below",
         ("right", "wrong"): "right on stock vLLM, but WRONG with rope-shim; please report this",
     }
-    otherwise = "WRONG, even with rope-shim" if report["patched"] == "wrong" else "no rope checked"
+    is_wrong = report["patched"] == "wrong"
+    otherwise = "WRONG, even with rope-shim" if is_wrong else "unchecked, see below"
     ropes, mtp = report["ropes"], report["mtp"] or {}
     sections = {
         "Verdict": [verdicts.get((report["stock"], report["patched"]), otherwise)],
+        "Compared": [METHODS[report["comparison"]]],
         "Patches that matter": [", ".join(report["patches"]) or "none"],
-        "Stock fails": [rope["stock"]["failure"] for rope in ropes],
-        "Patched fails": [rope["patched"]["failure"] for rope in ropes],
+        **{f"{side.title()} fails": list(map(_fault, report["faults"][side])) for side in SIDES},
+        "Cure": report["cures"],
         "MTP": [] if mtp else ["the config declares none"],
         "MTP misses": (mtp.get("patched") or [])[:3],
         "Deliberate": [
@@ -163,6 +186,25 @@ def _notes(report: dict[str, Any]) -> list[tuple[str, str]]:
         for label, lines in sections.items()
         for number, line in enumerate(dict.fromkeys(filter(None, lines)))
     ]
+
+
+def _fault(fault: dict[str, Any]) -> str:
+    where = f" in {_layers(fault['layers'])}" if fault["layers"] else ""
+    return f"{fault['cause']}{where}: {fault['detail']}"
+
+
+def _layers(names: list[str]) -> str:
+    """Such as "layers 0-2, 5" or "the indexer of layer 3"."""
+    if not names[0][0].isdigit():
+        return ", ".join(names)
+    numbers = sorted({int(re.split(r"\D", name)[0]) for name in names})
+    runs = [
+        [number for _, number in run]
+        for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    ]
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    part = "the indexer of " if all("indexer" in name for name in names) else ""
+    return f"{part}layer{'s' if numbers[1:] else ''} {listed}"
 
 
 def _plot(plan: Plan, report: dict[str, Any], path: Path) -> None:

@@ -123,3 +123,11 @@ def model_config_takes_runner(model_config_class: Any) -> bool:
 def compilation_switch(compilation_config: Any) -> str:
     """The field that turns torch.compile off, which 0.11.1 renamed."""
     return "mode" if hasattr(compilation_config, "mode") else "level"
+
+
+def prefers_mistral_format() -> bool:
+    """From 0.12, where a checkpoint comes in both formats."""
+    from vllm.transformers_utils import config
+
+    source = inspect.getsource(config.get_config)
+    return 0 <= source.find("MISTRAL_CONFIG_NAME") < source.find("HF_CONFIG_NAME")

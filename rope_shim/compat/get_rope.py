@@ -85,7 +85,7 @@ class Call:
         served = serving.served_length() or rows
         if spec.get("mrope_section"):
             served *= _ROOM_FOR_VIDEO
-        if min(rows, served) <= stock:
+        if not 0 < stock < min(rows, served):
             return
         rows = min(rows, served + serving.draft_tokens())
         if spec.kind == "yarn" or spec.is_dynamic:  # their frequencies depend on a length

@@ -3,15 +3,17 @@
 import json
 
 from rope_shim.core import manifest
+from rope_shim.core.shipped import replaced_by
 
 VLLM = "0.23.0"
 
 
 def is_overwritten(patch):
-    forwards = " ".join(each for each in patch.replaces if "forward" in each)
+    replaces = replaced_by(patch.id)
+    forwards = " ".join(each for each in replaces if "forward" in each)
     hooked = {hook.module for hook in patch.hooks}
     on_draft_layer = "vllm.model_executor.models.deepseek_mtp" in hooked and forwards
-    on_rope = "RotaryEmbedding.forward_oot" in patch.replaces and not patch.devices
+    on_rope = "RotaryEmbedding.forward_oot" in replaces and not patch.devices
     return bool(on_draft_layer or on_rope)
 
 

@@ -73,10 +73,11 @@ def test_a_second_model_that_is_given_a_cached_rope_is_changed_too():
             assert acts()["mrope.yarn-ramp"] is True
 
 
+@requires("mrope.yarn-ramp")
 def test_a_forward_pass_records_nothing():
     with testbed.vllm_context("all"):
         rope = mrope_yarn.build()
-    assert acts()["mrope.fused-cpu"] is False
+    assert acts()["mrope.yarn-ramp"] is True
     ENGINE.acts.start_model()
     mrope_yarn.measure(rope)
     assert acts() == {}

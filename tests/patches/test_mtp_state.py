@@ -154,6 +154,8 @@ def test_another_compute_logits_gets_neither_half_of_the_fix(family, how):
             stack.enter_context(
                 testbed.replaced(draft_class, "extract_moe_parameters", lambda *_: None)
             )
-            draft_class(vllm_config=drafts.settings())
+            settings = drafts.settings()
+            settings.model_config.hf_config.n_group = 1
+            draft_class(vllm_config=settings)
     state = predictor(None, positions, previous, embeddings.clone())
     assert_close(own_logits(predictor, state), drafts.expected(predictor, *drafts.inputs()))

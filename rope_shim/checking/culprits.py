@@ -1,0 +1,53 @@
+"""Finds the patches that matter to a result, and those that would cure it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import rope_shim
+from rope_shim.bootstrap import ENGINE
+from rope_shim.core.patch import FIX
+from rope_shim.core.plan import make_plan
+from rope_shim.core.settings import DISABLE, ENABLE, Settings
+from rope_shim.probing.switches import switched, switched_off
+from rope_shim.probing.verdict import how_to_turn_on
+
+Observe = Callable[[], Any]
+
+
+def with_acts(observe: Observe) -> tuple[Any, list[str]]:
+    ENGINE.acts.start_model()
+    seen = observe()
+    return seen, [each["id"] for each in rope_shim.status()["patches"] if each["acted"]]
+
+
+def both_ways(observe: Observe, progress: Callable[[str], None]) -> tuple[Any, Any, list[str]]:
+    """What is seen stock and patched, and the patches without which the latter would change."""
+    progress("with rope-shim")
+    patched, acted = with_acts(observe)
+    progress("on stock vLLM")
+    with switched_off("all"):
+        stock = observe()
+    matter = []
+    for patch_id in acted if stock != patched else ():
+        progress(f"without {patch_id}")
+        with switched_off(patch_id):
+            if len(acted) == 1 or observe() != patched:
+                matter.append(patch_id)
+    return stock, patched, matter
+
+
+def switches_that_cure(observe: Observe) -> list[str]:
+    """The changes of settings, if there are any, that turn a wrong result right."""
+    plan = make_plan(Settings.read())
+    off = {
+        patch_id: how
+        for patch_id, prediction in plan.predictions.items()
+        if prediction.patch.kind == FIX and (how := how_to_turn_on(plan, patch_id))
+    }
+    if not off:
+        return []
+    with switched(**{ENABLE: "*", DISABLE: ""}):  # a glob leaves the ranges in force
+        result, acted = with_acts(observe)
+    return [off[each] for each in acted if each in off] if result.verdict == "right" else []

@@ -1,0 +1,86 @@
+"""What both sides of a comparison share: the prompt, the parts left out, and what is recorded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from rope_shim.probing.fixtures import testbed
+
+# These add nothing to the residual stream on either side, so no kernel is needed, and a fault
+# stays in its own layer.
+SILENT = re.compile(
+    r"(^|\.)(\w*mlp|mlps|ffn|feed_forward|\w*moe|experts|router|mamba|linear_attn|(short_)?conv)"
+    r"(\.|$)"
+)
+# Neither run nor loaded.
+TOWER = re.compile(
+    r"(^|\.)\w*(vision|visual|audio|speech|image|video|projector|connector|resampler|talker|"
+    r"tokenizer|encoder_model|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
+)
+INDEXER = " indexer"
+_INITIALISERS = "kaiming_uniform_ uniform_ normal_ trunc_normal_ xavier_uniform_".split()
+
+
+class NotCompared(Exception):
+    """Says why no verdict can be given. It is no fault of the rope."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What one attention layer, or its indexer, is given: `[tokens, heads, head size]`."""
+
+    query: torch.Tensor
+    key: torch.Tensor
+    scale: float
+
+    def scores(self) -> torch.Tensor:
+        """`[tokens, earlier tokens, heads]`."""
+        key = self.key.repeat_interleave(self.query.shape[1] // self.key.shape[1], dim=1)
+        scores = torch.einsum("qhd,khd->hqk", self.query.double(), key.double())
+        return (scores * self.scale).tril().permute(1, 2, 0)
+
+
+Layers = dict[str, Layer]  # by the layer's number, perhaps followed by INDEXER
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Transformers' layers, under these deliberate differences."""
+
+    layers: Layers
+    control: Layers  # with every position 0, where a rotation does nothing
+    differences: tuple[str, ...] = ()
+
+
+def layer_name(path: str) -> str:
+    """Some models have two attention layers in a block: theirs are "3.0" and "3.1"."""
+    number = ".".join(part for part in path.split(".") if part.isdigit())
+    return number + (INDEXER if "indexer" in path else "")
+
+
+def token_ids(count: int) -> torch.Tensor:
+    return torch.arange(8, 8 + count)
+
+
+def on_axes(positions: Sequence[int], axes: int) -> torch.Tensor:
+    """For MRoPE each further axis lags one token behind, so that a mix-up of axes shows."""
+    rows = [[positions[0]] * lag + list(positions[: len(positions) - lag]) for lag in range(axes)]
+    return torch.tensor(rows or positions)
+
+
+@contextmanager
+def uninitialised() -> Iterator[None]:
+    """Weights that are never written take no memory, so a vision tower can keep its size."""
+    from transformers import PreTrainedModel
+
+    with ExitStack() as stack:
+        for name in _INITIALISERS:
+            stack.enter_context(testbed.replaced(torch.nn.init, name, lambda x, *_, **__: x))
+        for name in ("initialize_weights", "_initialize_weights"):
+            stack.enter_context(testbed.replaced(PreTrainedModel, name, lambda *_, **__: None))
+        yield

@@ -1,0 +1,265 @@
+"""Builds a miniature in the installed transformers, and records what each softmax is given."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.overrides import TorchFunctionMode
+
+from rope_shim.checking import config, observation
+from rope_shim.checking.config import Json
+from rope_shim.checking.differences import Expectation, alternatives
+from rope_shim.checking.observation import SILENT, TOWER, Expected, Layer, Layers, NotCompared
+from rope_shim.core.errors import describe
+from rope_shim.core.swaps import Function
+from rope_shim.probing.fixtures import testbed
+from rope_shim.probing.reference import scaling
+from rope_shim.probing.reference.scaling import Spec
+
+IS_OLD = int(transformers.__version__.split(".")[0]) < 5
+_MOST_WEIGHTS = 150_000_000
+_WAY_OUT = re.compile(r"\.(o_proj|out_proj|o_b_proj|dense|c_proj|[wW]o)\.")
+
+
+def model_class(document: Json) -> Any:
+    """By its architecture, as vLLM goes. Kimi K2, for one, is a DeepSeek-V3 under another type."""
+    names = document.get("architectures") or []
+    for name in names if isinstance(names, list) else []:
+        found = getattr(transformers, str(name), None)
+        if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
+            return found
+    raise NotCompared(f"transformers {transformers.__version__} does not have this model")
+
+
+def parse(document: Json) -> Any:
+    """Transformers' config for the document, with what that version would misread put right."""
+    config_class = model_class(document).config_class
+    with _or_not_compared("read the config"):
+        text = config.in_one_spelling(config.text_config(document))
+        nested = text.pop("rope_parameters", None) if IS_OLD else None
+        document = {**config.with_text(document, text), "model_type": config_class.model_type}
+        with tempfile.NamedTemporaryFile("w") as file:
+            json.dump(document, file)
+            file.flush()
+            parsed = config_class.from_json_file(file.name)
+        for section in (parsed, text_part(parsed)) if nested else ():
+            for name, value in config.old_spelling(nested or {}).items():
+                setattr(section, name, value)
+        if not IS_OLD:
+            _undo_own_faults(text_part(parsed), text)
+    return parsed
+
+
+def text_part(parsed: Any) -> Any:
+    return getattr(parsed, "thinker_config", parsed).get_text_config()
+
+
+def _undo_own_faults(parsed: Any, text: Json) -> None:
+    """Where transformers 5 overwrites what the file says."""
+    if parsed.model_type == "olmo3" and text.get("rope_theta") and not config.is_per_layer(text):
+        parsed.rope_parameters["sliding_attention"]["rope_theta"] = text["rope_theta"]
+    if parsed.model_type == "bamba" and text.get("partial_rotary_factor"):
+        parsed.rope_parameters["partial_rotary_factor"] = text["partial_rotary_factor"]
+
+
+class Oracle:
+    def __init__(self, document: Json) -> None:
+        parsed, built = parse(document), model_class(document)
+        with _or_not_compared("build the model"), observation.uninitialised():
+            self._whole = built._from_config(
+                parsed, attn_implementation="eager", torch_dtype=torch.float32
+            ).eval()
+        self._model = getattr(self._whole, "thinker", self._whole)
+        self._give_weights()
+
+    def reads(self, key: str) -> bool:
+        """Whether the model's code, or its config's, so much as mentions this setting."""
+        classes = {type(each) for each in (*self._model.modules(), text_part(self._whole.config))}
+        homes = {each.__module__ for each in classes if ".models." in each.__module__}
+        return any(key in inspect.getsource(sys.modules[home]) for home in homes)
+
+    def save_weights(self, folder: Path) -> None:
+        """Under the names of a published checkpoint."""
+        state = {
+            name: tensor
+            for name, tensor in self._whole.state_dict().items()
+            if not (TOWER.search(name) or SILENT.search(name))
+        }
+        with _or_not_compared("save the model"):
+            self._whole.generation_config = transformers.GenerationConfig()
+            self._whole.save_pretrained(folder, state_dict=state)
+
+    def expect(self, specs: Mapping[str, Spec], positions: Sequence[int]) -> list[Expected]:
+        """Its own reading of the config, then each set of deliberate differences."""
+        axes = max((len(spec.get("mrope_section", ())) for spec in specs.values()), default=0)
+        where = observation.on_axes(positions, axes)
+        scaled = [spec for spec in specs.values() if spec.kind != "default"]
+        readings: Any = [((), None)]
+        if len(scaled) == 1:
+            readings = alternatives(Expectation(scaled[0], positions[-1] + 1))
+        found = []
+        for ids, expectation in readings:
+            # Transformers 4 skips some settings, and 5 never takes PhiMoE's long factors.
+            from_reference = ids or IS_OLD or self._whole.config.model_type == "phimoe"
+            with self._with_table(expectation if from_reference else None):
+                found.append(Expected(self._run(where), self._run(where * 0), ids))
+        return found
+
+    def _give_weights(self) -> None:
+        used = {name: each for name, each in self._whole.named_parameters() if _is_used(name)}
+        if sum(each.numel() for each in used.values()) > _MOST_WEIGHTS:
+            raise NotCompared("the model could not be made small enough")
+        for name, weight in used.items():
+            generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+            noise = torch.randn(weight.shape, generator=generator)
+            if SILENT.search(name) or _WAY_OUT.search(name):
+                noise.zero_()
+            elif weight.ndim < 2:
+                noise = noise / 10 + name.endswith(("weight", "scale", "scalar"))
+            elif "embed" not in name:
+                noise /= weight.shape[-1] ** 0.5
+            weight.data = noise
+
+    @contextmanager
+    def _with_table(self, expectation: Expectation | None) -> Iterator[None]:
+        """Gives each scaled rotary module the float64 reference's frequencies and gain."""
+        with ExitStack() as stack:
+            for module, prefix in self._scaled_tables() if expectation else ():
+                assert expectation is not None
+                spec, own = expectation.spec, getattr(module, f"{prefix}inv_freq")
+                freqs = scaling.frequencies(spec, expectation.length or expectation.served)
+                if freqs.shape != own.shape:
+                    raise NotCompared("this transformers turns another width than the config says")
+                fixed = dict.fromkeys(module.rope_type, "default") if prefix else "default"
+                for name, value in (
+                    (f"{prefix}inv_freq", freqs.float()),
+                    (f"{prefix}attention_scaling", scaling.gain(spec)),
+                    ("rope_type", fixed),
+                ):
+                    stack.callback(setattr, module, name, getattr(module, name, None))
+                    setattr(module, name, value)
+            yield
+
+    def _scaled_tables(self) -> list[tuple[Any, str]]:
+        tables = []
+        for path, module in self._model.named_modules():
+            kinds = getattr(module, "rope_type", "default")
+            by_prefix = (
+                {f"{k}_": v for k, v in kinds.items()} if type(kinds) is dict else {"": kinds}
+            )
+            tables += [
+                (module, prefix)
+                for prefix, kind in by_prefix.items()
+                if kind != "default" and hasattr(module, f"{prefix}inv_freq") and _is_used(path)
+            ]
+        return tables
+
+    def _run(self, where: torch.Tensor) -> Layers:
+        ids = observation.token_ids(where.shape[-1])[None]
+        recorder = _Recorder(where if where.ndim == 1 else where[0])
+        head = self._model.get_output_embeddings()
+        with ExitStack() as stack, _or_not_compared("run the model"), torch.no_grad():
+            stack.enter_context(recorder.following(self._model))
+            if head is not None:
+                stack.enter_context(testbed.replaced(head, "forward", lambda hidden: hidden))
+            # Without a mask, transformers takes a jump in the positions for a new sequence.
+            mask = torch.ones_like(ids)
+            self._model(
+                input_ids=ids,
+                position_ids=where.unsqueeze(-2),
+                attention_mask=mask,
+                use_cache=False,
+            )
+        if not recorder.layers:
+            raise NotCompared("no attention scores were seen in transformers")
+        return recorder.layers
+
+
+def _is_used(path: str) -> bool:
+    return not TOWER.search(path)
+
+
+@contextmanager
+def _or_not_compared(step: str) -> Iterator[None]:
+    try:
+        yield
+    except NotCompared:
+        raise
+    except Exception as error:
+        raise NotCompared(f"transformers could not {step}: {describe(error)[:200]}") from error
+
+
+class _Recorder(TorchFunctionMode):  # type: ignore[misc]
+    """Takes q and k from the last product before a softmax, or before an indexer's ReLU."""
+
+    def __init__(self, positions: torch.Tensor) -> None:
+        super().__init__()
+        self.layers: Layers = {}
+        self._positions, self._inside = positions, [""]
+        self._product: tuple[torch.Tensor, ...] = ()
+
+    @contextmanager
+    def following(self, model: Any) -> Iterator[None]:
+        with ExitStack() as stack:
+            for path, module in model.named_modules():
+                if re.search(r"(Attention|Indexer|MLA)$", type(module).__name__):
+                    entering = self._entering(path)
+                    stack.enter_context(
+                        module.register_forward_pre_hook(entering, with_kwargs=True)
+                    )
+                    stack.enter_context(module.register_forward_hook(self._leave))
+            with self:
+                yield
+
+    def _entering(self, path: str) -> Function:
+        def enter(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
+            self._inside.append(path)
+            if kwargs.get("cache_position") is not None:
+                kwargs["cache_position"] = self._positions
+
+        return enter
+
+    def _leave(self, *_: Any) -> None:
+        self._inside.pop()
+
+    def __torch_function__(
+        self, function: Function, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result, name = function(*args, **kwargs or {}), getattr(function, "__name__", "")
+        path, tokens = self._inside[-1], len(self._positions)
+        if not path:
+            return result
+        if name == "arange" and args == (tokens,) and "indexer" not in path:
+            return self._positions  # a query scale that counts tokens, since a prompt has no gaps
+        if name in ("matmul", "__matmul__") and result.ndim == 4 and result.shape[-1] == tokens:
+            self._product = (*args, result)
+        elif self._product and name == ("relu" if "indexer" in path else "softmax"):
+            name = observation.layer_name(path)
+            while name in self.layers:  # a recurrent model runs it again
+                name += "'"
+            self.layers[name] = self._layer(args[0], "indexer" in path)
+            self._product = ()
+        return result
+
+    def _layer(self, scores: torch.Tensor, is_indexer: bool) -> Layer:
+        query, key, product = (each[0] for each in self._product)
+        if is_indexer:  # it only ranks tokens, so its scale does not matter
+            return Layer(query, key[0].T[:, None], 1.0)
+        # No mask hides a token's neighbour, and a difference ignores a shift of the whole row.
+        own, raw = (
+            (each.diagonal(0, -2, -1)[:, 1:] - each.diagonal(-1, -2, -1)).double()
+            for each in (scores[0, ..., : product.shape[-1]], product)
+        )
+        scale = float((own * raw).sum() / raw.square().sum())
+        return Layer(query.transpose(0, 1), key.permute(2, 0, 1), scale)

@@ -1,0 +1,182 @@
+"""Takes the place of a model's device kernels, and records what attention is given."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+
+from rope_shim.checking import observation
+from rope_shim.checking.observation import SILENT, Layer, Layers
+from rope_shim.compat.signatures import arguments
+from rope_shim.core.swaps import Function
+from rope_shim.probing.fixtures.testbed import replaced
+
+_HOMES = ("vllm.attention", "vllm.model_executor.layers.attention")
+_KERNEL_LAYERS = ("Attention", "MLAAttention", "MultiHeadAttention", "MMEncoderAttention")
+_MODELS = ("vllm.model_executor.models", "vllm.models")
+# They need a device or the model's image processor, and come after what is recorded or not at all.
+_UNUSED = {
+    "SparseAttnIndexer",
+    "FusedInputNorm",
+    "OlmoHybridGatedDeltaNetAttention",
+}
+_TOWER_CLASS = re.compile(
+    r"(Vision|Visual|Audio|Siglip|CLIP)\w*(Model|Transformer|Tower|Backbone|Encoder)$"
+    r"|Encoder(Model)?$|(Projector|Resampler|Merger)(Model)?$"
+)
+_RETURN_A_PAIR = ("FalconMLP", "FalconH1SSMDecoderLayer")
+_QUANTISER = "per_token_group_quant_fp8"
+# Constructors look these up, though nothing here runs them.
+_ACTIVATIONS = (
+    "silu_and_mul mul_and_silu gelu_and_mul gelu_tanh_and_mul gelu_new gelu_fast gelu_quick "
+    "gelu_tanh fatrelu_and_mul silu_and_mul_with_clamp relu_squared"
+).split()
+
+
+class _Unused(torch.nn.Identity):  # type: ignore[misc]
+    @classmethod
+    def from_model_config(cls, *_: Any, **__: Any) -> _Unused:
+        return cls()
+
+
+class _Seen(Exception):
+    """Ends an indexer's `forward`, once its query and key have been turned."""
+
+
+@contextmanager
+def without_kernels() -> Iterator[None]:
+    """For a constructor. Enter it after the model's module has been imported."""
+    with ExitStack() as stack:
+        for layer in _kernel_layers():
+            if "__init__" in vars(layer):
+                stack.enter_context(replaced(layer, "__init__", _keeping_arguments(layer.__init__)))
+        for name in _ACTIVATIONS:
+            if not hasattr(torch.ops._C, name):
+                stack.enter_context(replaced(torch.ops._C, name, None))
+        for home, module in list(sys.modules.items()):
+            for name in _UNUSED.intersection(vars(module)) if home.startswith(_MODELS) else ():
+                stack.enter_context(replaced(module, name, _Unused))
+        yield
+
+
+@contextmanager
+def without_towers(model_class: Any) -> Iterator[None]:
+    homes = {each.__module__ for each in model_class.__mro__ if each.__module__.startswith(_MODELS)}
+    with ExitStack() as stack:
+        for module in map(sys.modules.__getitem__, homes):
+            for name, value in list(vars(module).items()):
+                is_module = isinstance(value, type) and issubclass(value, torch.nn.Module)
+                if is_module and _TOWER_CLASS.search(name) and value not in model_class.__mro__:
+                    stack.enter_context(replaced(module, name, _Unused))
+        yield
+
+
+def _kernel_layers() -> set[Any]:
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_HOMES)]
+    found = [vars(module).get(name) for module in modules for name in _KERNEL_LAYERS]
+    layers: list[Any] = [each for each in found if isinstance(each, type)]
+    for layer in layers:
+        layers += layer.__subclasses__()
+    return set(layers)
+
+
+def _keeping_arguments(constructor: Function) -> Function:
+    def keep(layer: Any, *args: Any, **kwargs: Any) -> None:
+        torch.nn.Module.__init__(layer)
+        given = arguments(constructor, layer, *args, **kwargs)
+        for parameter in inspect.signature(constructor).parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                given.update(given.pop(parameter.name))
+        sizes = {name: value for name, value in given.items() if isinstance(value, (int, float))}
+        vars(layer).update(sizes, given=given, layer_name=given.get("prefix"))
+        vars(layer).update(impl=mock.Mock(), attn_backend=mock.Mock())
+
+    return keep
+
+
+class Recorder:
+    """Rewires a model that `without_kernels` built. Each pass then fills `layers`."""
+
+    def __init__(self, model: Any) -> None:
+        self.layers: Layers = {}
+        self.positions = torch.zeros(0)
+        self.silenced: list[str] = []
+        for path, module in model.named_modules():
+            if "given" in vars(module):
+                module.forward = self._attention(module.given, module.given.get("prefix") or path)
+            elif type(module).__name__ == "Indexer":
+                module.forward = self._indexer(module, path)
+            elif _is_silent(path, module):
+                pairs = type(module).__name__ in _RETURN_A_PAIR
+                module.forward = (lambda *a, **k: (_nothing(*a, **k), None)) if pairs else _nothing
+                self.silenced.append(f"{path}.")
+            elif hasattr(module, "quant_method"):
+                module.cpu_linear = torch.nn.functional.linear
+
+    def _attention(self, given: dict[str, Any], path: str) -> Function:
+        name, heads = observation.layer_name(path), given["num_heads"]
+
+        def plain(query: Any, key: Any, *_: Any, output: Any = None, **__: Any) -> Any:
+            query = query.reshape(len(query), heads, -1)
+            if shared := given.get("kv_sharing_target_layer_name"):
+                key = self.layers[observation.layer_name(shared)].key
+            key = key.reshape(len(query), -1, query.shape[-1])
+            self.layers[name] = Layer(query.clone(), key.clone(), given["scale"])
+            return query.new_zeros(len(query), heads * (given.get("head_size_v") or key.shape[-1]))
+
+        def latent(query: Any, compressed: Any, turned: Any, *_: Any, **options: Any) -> Any:
+            tokens, still = len(query), given["qk_nope_head_dim"]
+            turned = turned.reshape(tokens, 1, -1)
+            if given.get("rotary_emb"):  # before 0.9 the back end projects and turns the query
+                query = given["q_proj"](query)[0].view(tokens, heads, -1)
+                query[..., still:], turned = given["rotary_emb"](
+                    self.positions, query[..., still:].contiguous(), turned
+                )
+            key = given["kv_b_proj"](compressed)[0].view(tokens, heads, -1)[..., :still]
+            key = torch.cat((key, turned.expand(-1, heads, -1)), dim=-1)
+            self.layers[name] = Layer(query.reshape(key.shape).clone(), key, given["scale"])
+            return query.new_zeros(options["output_shape"])
+
+        return latent if given.get("kv_b_proj") else plain
+
+    def _indexer(self, indexer: Any, path: str) -> Function:
+        forward = indexer.forward
+
+        def quantise(query: Any, *_: Any, **__: Any) -> None:
+            key = sys._getframe(1).f_locals["k"]  # it goes nowhere else but into a kernel
+            key = key.reshape(-1, 1, query.shape[-1])
+            query = query.reshape(len(key), -1, query.shape[-1])
+            self.layers[observation.layer_name(path)] = Layer(query, key, 1.0)
+            raise _Seen
+
+        def until_quantised(*args: Any, **kwargs: Any) -> None:
+            with replaced(sys.modules[type(indexer).__module__], _QUANTISER, quantise):
+                try:
+                    forward(*args, **kwargs)
+                except _Seen:
+                    return
+
+        return until_quantised
+
+
+def _is_silent(path: str, module: Any) -> bool:
+    is_block = SILENT.search(path) or path.endswith(("self_attn", "mixer"))
+    return bool(is_block) and not any("given" in vars(each) for each in module.modules())
+
+
+def _nothing(*args: Any, **kwargs: Any) -> Any:
+    """Some blocks return their output, and some write it into an argument."""
+    states = [each for each in (*args, *kwargs.values()) if torch.is_tensor(each)]
+    states = [each for each in states if each.is_floating_point()]
+    if (
+        output := kwargs.get("output", args[1] if len(args) == len(states) == 2 else None)
+    ) is not None:
+        output.zero_()
+    return torch.zeros_like(states[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -20,9 +20,10 @@ SILENT = re.compile(
 # Neither run nor loaded.
 TOWER = re.compile(
     r"(^|\.)\w*(vision|visual|audio|speech|image|video|projector|connector|resampler|talker|"
-    r"tokenizer|encoder_model|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
+    r"tokenizer|encoder|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
 )
 INDEXER = " indexer"
+_MOST_WEIGHTS = 150_000_000
 _INITIALISERS = "kaiming_uniform_ uniform_ normal_ trunc_normal_ xavier_uniform_".split()
 
 
@@ -61,6 +62,11 @@ def layer_name(path: str) -> str:
     """Some models have two attention layers in a block: theirs are "3.0" and "3.1"."""
     number = ".".join(part for part in path.split(".") if part.isdigit())
     return number + (INDEXER if "indexer" in path else "")
+
+
+def require_small(weights: Iterable[torch.Tensor]) -> None:
+    if sum(each.numel() for each in weights) > _MOST_WEIGHTS:
+        raise NotCompared("the model could not be made small enough")
 
 
 def token_ids(count: int) -> torch.Tensor:

@@ -28,7 +28,7 @@ from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import Spec
 
 IS_OLD = int(transformers.__version__.split(".")[0]) < 5
-_MOST_WEIGHTS = 150_000_000
+_DERIVED = ("_decay", "slope_rate")  # buffers that published checkpoints leave out
 _WAY_OUT = re.compile(r"\.(o_proj|out_proj|o_b_proj|dense|c_proj|[wW]o)\.")
 
 
@@ -47,6 +47,11 @@ def parse(document: Json) -> Any:
     config_class = model_class(document).config_class
     with _or_not_compared("read the config"):
         text = config.in_one_spelling(config.text_config(document))
+        if "type" in (text.get("rope_scaling") or ()) and not IS_OLD:  # Gemma 3 would skip it
+            text["rope_scaling"] = {
+                "rope_type": text["rope_scaling"]["type"],
+                **text["rope_scaling"],
+            }
         nested = text.pop("rope_parameters", None) if IS_OLD else None
         document = {**config.with_text(document, text), "model_type": config_class.model_type}
         with tempfile.NamedTemporaryFile("w") as file:
@@ -69,6 +74,8 @@ def _undo_own_faults(parsed: Any, text: Json) -> None:
     """Where transformers 5 overwrites what the file says."""
     if parsed.model_type == "olmo3" and text.get("rope_theta") and not config.is_per_layer(text):
         parsed.rope_parameters["sliding_attention"]["rope_theta"] = text["rope_theta"]
+    if parsed.model_type == "dbrx" and not text.get("rope_parameters"):
+        parsed.rope_parameters["rope_theta"] = parsed.attn_config.rope_theta
     if parsed.model_type == "bamba" and text.get("partial_rotary_factor"):
         parsed.rope_parameters["partial_rotary_factor"] = text["partial_rotary_factor"]
 
@@ -94,7 +101,7 @@ class Oracle:
         state = {
             name: tensor
             for name, tensor in self._whole.state_dict().items()
-            if not (TOWER.search(name) or SILENT.search(name))
+            if not (TOWER.search(name) or SILENT.search(name) or name.endswith(_DERIVED))
         }
         with _or_not_compared("save the model"):
             self._whole.generation_config = transformers.GenerationConfig()
@@ -118,8 +125,7 @@ class Oracle:
 
     def _give_weights(self) -> None:
         used = {name: each for name, each in self._whole.named_parameters() if _is_used(name)}
-        if sum(each.numel() for each in used.values()) > _MOST_WEIGHTS:
-            raise NotCompared("the model could not be made small enough")
+        observation.require_small(used.values())
         for name, weight in used.items():
             generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
             noise = torch.randn(weight.shape, generator=generator)

@@ -45,6 +45,9 @@ def read(model: str, flags: Sequence[str], options: dict[str, Any]) -> ServeLine
     }
     if not isinstance(changed.get("hf_overrides", {}), dict):
         raise BadInput("--hf-overrides is not a JSON object")
+    if "rope_scaling" in changed and "rope_scaling" not in usual:  # the shim's own flag
+        scaling = changed.pop("rope_scaling")
+        changed["hf_overrides"] = {**changed.get("hf_overrides", {}), "rope_scaling": scaling}
     if "hf_overrides" in changed:
         changed["hf_overrides"] = {**options.get("hf_overrides", {}), **changed["hf_overrides"]}
     config_format = given.get("config_format") or "auto"

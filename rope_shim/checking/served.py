@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-import json
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,13 +16,13 @@ from rope_shim.checking.config import Json
 from rope_shim.checking.observation import TOWER, Layers, NotCompared
 from rope_shim.checking.sampled_tables import LARGE, SampledTables
 from rope_shim.checking.transformers_rope import TransformersRope
-from rope_shim.compat import features
 from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.errors import describe
-from rope_shim.probing.fixtures import constructors, testbed
+from rope_shim.probing.fixtures import configs, constructors, testbed
 
 _ABOUT_A_ROPE = re.compile(r"(?<![a-z])m?rope(?!_shim|-shim|r)|rotary|yarn", re.IGNORECASE)
+_PLATFORM_CHECK = "check_and_update_config"
 _WORKSPACE = "sparse_mla_prefill_workspace_factor"
 
 
@@ -62,33 +59,8 @@ def blamed(step: str) -> Iterator[None]:
 
 
 def parse(document: Json, folder: Path, name: str = "config.json", **options: Any) -> Any:
-    """vLLM's `ModelConfig`, from a copy of the config that has no code beside it."""
-    from vllm.config import ModelConfig
-    from vllm.model_executor.models import registry
-
-    # With no dtype in the file, some releases ask the hub for one.
-    (folder / name).write_text(json.dumps({**document, "torch_dtype": "float32"}))
     _make_known(document.get("model_type"))
-    options = {
-        "model": str(folder),
-        "tokenizer": str(folder),
-        "tokenizer_mode": "auto",
-        "skip_tokenizer_init": True,
-        "trust_remote_code": False,
-        "dtype": "float32",
-        "seed": 0,
-        "enforce_eager": True,
-        **options,
-    }
-    if not features.model_config_takes_runner(ModelConfig):
-        options.setdefault("task", "auto")
-    # This process is already a throwaway one, and another would import vLLM all over again.
-    with testbed.replaced(registry, "_run_in_subprocess", lambda function: function()):
-        try:
-            return ModelConfig(**copy.deepcopy(options))
-        except OSError:  # the Transformers back end asks the processor, which is not at hand
-            with testbed.replaced(ModelConfig, "_supports_multimodal_inputs", lambda _: False):
-                return ModelConfig(**options)
+    return configs.parse_in(folder, document, name, **options)
 
 
 def _make_known(model_type: Any) -> None:
@@ -113,10 +85,14 @@ def alone_on_cpu(folder: Path) -> Iterator[Any]:
 
     with ExitStack() as stack:
         for name in ("device_type", "device_name"):
-            stack.enter_context(testbed.replaced(current_platform, name, "cpu"))
+            stack.enter_context(testbed.replaced(type(current_platform), name, "cpu"))
+        # That check prepares an engine, and some constructors set it off by copying the config.
+        no_check = staticmethod(lambda config: None)
+        stack.enter_context(testbed.replaced(type(current_platform), _PLATFORM_CHECK, no_check))
         vllm_config = stack.enter_context(testbed.vllm_context())
         if vllm_config.cache_config is None:  # early releases have no default
             vllm_config.cache_config = CacheConfig(16, 0.9, 0, "auto")
+        vllm_config.cache_config.enable_prefix_caching = False  # some models refuse it
         if (
             getattr(attention := getattr(vllm_config, "attention_config", None), _WORKSPACE, 1)
             is None
@@ -170,27 +146,29 @@ class Served:
     def load(self, weights: Mapping[str, torch.Tensor]) -> None:
         """What the loader does not fill stays NaN, so that it cannot pass for a result."""
         self._recorder = stand_ins.Recorder(self.model)
-        for name, weight in self.model.named_parameters():
-            skipped = TOWER.search(name) or name.startswith(tuple(self._recorder.silenced))
-            if weight.is_floating_point() and not skipped:
-                weight.data.fill_(torch.nan)
+        used = [
+            weight
+            for name, weight in self.model.named_parameters()
+            if not (TOWER.search(name) or name.startswith(tuple(self._recorder.silenced)))
+        ]
+        observation.require_small(used)
+        for weight in filter(torch.is_floating_point, used):
+            weight.data.fill_(torch.nan)
         with blamed("load the weights"), self._current():
             self.model.load_weights(iter(weights.items()))
 
     def run(self, *, control: bool = False) -> Layers:
         from vllm.forward_context import set_forward_context
 
-        tokens = len(self._positions)
+        tokens, config, stack = len(self._positions), self._vllm_config, ExitStack()
         axes = getattr(self.model_config, "mrope_num_dims", 3) * self.model_config.uses_mrope
         where = observation.on_axes(self._positions, axes) * (not control)
         self._recorder.layers, self._recorder.positions = {}, where
         offered = {"intermediate_tensors": None, "kv_caches": [None] * 1024, "attn_metadata": None}
-        one_request = SimpleNamespace(query_start_loc=torch.tensor([0, tokens]))
-        with (
-            blamed("run the model"),
-            self._current(),
-            set_forward_context(one_request, self._vllm_config),
-        ):
+        for rope in self.ropes:  # rope.longrope-batch-leak would take each gap for a new request
+            if hasattr(rope, "_request_starts"):
+                stack.enter_context(testbed.replaced(rope, "_request_starts", None))
+        with stack, blamed("run the model"), self._current(), set_forward_context(None, config):
             self.model.forward(
                 input_ids=observation.token_ids(tokens),
                 positions=where,

@@ -57,6 +57,7 @@ def without_kernels() -> Iterator[None]:
         for layer in _kernel_layers():
             if "__init__" in vars(layer):
                 stack.enter_context(replaced(layer, "__init__", _keeping_arguments(layer.__init__)))
+        stack.enter_context(replaced(torch, "empty", _on_the_cpu(torch.empty)))
         for name in _ACTIVATIONS:
             if not hasattr(torch.ops._C, name):
                 stack.enter_context(replaced(torch.ops._C, name, None))
@@ -73,7 +74,7 @@ def without_towers(model_class: Any) -> Iterator[None]:
         for module in map(sys.modules.__getitem__, homes):
             for name, value in list(vars(module).items()):
                 is_module = isinstance(value, type) and issubclass(value, torch.nn.Module)
-                if is_module and _TOWER_CLASS.search(name) and value not in model_class.__mro__:
+                if is_module and _TOWER_CLASS.search(name) and "LLM" not in name:
                     stack.enter_context(replaced(module, name, _Unused))
         yield
 
@@ -85,6 +86,14 @@ def _kernel_layers() -> set[Any]:
     for layer in layers:
         layers += layer.__subclasses__()
     return set(layers)
+
+
+def _on_the_cpu(factory: Function) -> Function:
+    def make(*args: Any, **kwargs: Any) -> Any:
+        is_cuda = str(kwargs.get("device")).startswith("cuda")
+        return factory(*args, **{**kwargs, "device": "cpu"} if is_cuda else kwargs)
+
+    return make
 
 
 def _keeping_arguments(constructor: Function) -> Function:
@@ -108,7 +117,11 @@ class Recorder:
         self.layers: Layers = {}
         self.positions = torch.zeros(0)
         self.silenced: list[str] = []
-        for path, module in model.named_modules():
+        apart = getattr(model, "attention_instances", {})  # as the Transformers back end has them
+        for path, module in (
+            *model.named_modules(),
+            *((str(n), each) for n, each in apart.items()),
+        ):
             if "given" in vars(module):
                 module.forward = self._attention(module.given, module.given.get("prefix") or path)
             elif type(module).__name__ == "Indexer":
@@ -167,7 +180,8 @@ class Recorder:
 
 
 def _is_silent(path: str, module: Any) -> bool:
-    is_block = SILENT.search(path) or path.endswith(("self_attn", "mixer"))
+    is_linear = re.search("Linear|Mamba|Delta|SSM", type(module).__name__)
+    is_block = SILENT.search(path) or (path.endswith(("self_attn", "mixer")) and is_linear)
     return bool(is_block) and not any("given" in vars(each) for each in module.modules())
 
 

@@ -38,7 +38,9 @@ class Subject:
         is_mistral = self.file_name == mistral_format.FILE
         document = mistral_format.translate(self.document) if is_mistral else self.document
         overrides = self.line.overrides
-        outer: dict[str, Any] = {key: overrides[key] for key in ("architectures", "model_type") if key in overrides}
+        outer: dict[str, Any] = {
+            key: overrides[key] for key in ("architectures", "model_type") if key in overrides
+        }
         text = config.with_overrides(
             document, {k: v for k, v in overrides.items() if k not in outer}
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -131,3 +132,30 @@ def prefers_mistral_format() -> bool:
 
     source = inspect.getsource(config.get_config)
     return 0 <= source.find("MISTRAL_CONFIG_NAME") < source.find("HF_CONFIG_NAME")
+
+
+def transformers_has_rope_parameters() -> bool:
+    """From transformers 5, where `rope_scaling` is another name for it."""
+    from transformers import PretrainedConfig
+
+    return hasattr(PretrainedConfig, "standardize_rope_params")
+
+
+def config_has_rope_parameters() -> bool:
+    """From 0.12 vLLM's models read that, whichever transformers is installed."""
+    from vllm.transformers_utils import config
+
+    return hasattr(config, "patch_rope_parameters")
+
+
+def config_base_class(config_module: ModuleType) -> str:
+    return "PreTrainedConfig" if hasattr(config_module, "PreTrainedConfig") else "PretrainedConfig"
+
+
+def length_ignores_yarn_factor() -> bool:
+    """From 0.30. Unlike `yarn_admits_max_position`, this imports no layers into a front end."""
+    from vllm.config import ModelConfig
+
+    derive = sys.modules[ModelConfig.__module__]._get_and_verify_max_len
+    groups = (each for each in inspect.unwrap(derive).__code__.co_consts if isinstance(each, tuple))
+    return any("llama3" in group and "yarn" in group for group in groups)

@@ -7,22 +7,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, TypeVar
 
 from rope_shim.compat import features, gains, serving
+from rope_shim.compat.callers import Caller, find_caller
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import describe
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import warn_or_refuse
 from rope_shim.rotary import scaling
+from rope_shim.rotary.resizing import Resizing
 from rope_shim.rotary.spec import RopeSpec
 from rope_shim.rotary.table import extended
 
 Value = TypeVar("Value")
 
 _SHARE = "partial_rotary_factor"
+_NOT_SCALING = ("rope_theta", _SHARE, "rope_dim", "mrope_section", "mrope_interleaved")
 _ROWS = "rope_shim_rows"  # among the settings, so that it is part of the cache's key
 _ROOM_FOR_VIDEO = 4  # vLLM's own allowance, since a video's positions count time and not tokens
 _being_built: ContextVar[RopeSpec | None] = ContextVar("rope being built", default=None)
@@ -37,6 +41,7 @@ class Call:
         self._target, self._original, self._args, self._kwargs = target, original, args, kwargs
         self._arguments = arguments(original, *args, **kwargs)
         self._key = "rope_parameters" if "rope_parameters" in self._arguments else "rope_scaling"
+        self._resizing: Resizing | None = None
         self._finishers: list[Callable[[Any], Any]] = []
 
     @property
@@ -57,12 +62,50 @@ class Call:
             settings=settings,
         )
 
+    @cached_property
+    def caller(self) -> Caller | None:
+        """The language model's layer that made this call, if that is what made it."""
+        caller = find_caller()
+        return None if caller is None or caller.is_tower else caller
+
     def amend(self, settings: Mapping[str, Any] | None = None, **arguments: Any) -> None:
         """Leaves the caller's dict alone: it is usually the model's config."""
         if settings:
-            arguments[self._key] = {**self.spec.settings, **settings}
+            arguments[self._key] = {"rope_type": "default", **self.spec.settings, **settings}
         self._arguments.update(arguments)
         self._args, self._kwargs = (), self._arguments
+
+    def set_theta(self, theta: float) -> None:
+        if "base" in self._arguments:
+            self.amend(base=theta)
+        else:
+            self.amend({"rope_theta": theta})
+
+    def set_share(self, share: float) -> None:
+        """Has this much of each head turn."""
+        if "rotary_dim" in self._arguments:
+            self.amend(rotary_dim=self.spec.head_size, partial_rotary_factor=share)
+        else:
+            self.amend({_SHARE: share})
+
+    def set_scaling(self, scaling: Mapping[str, Any]) -> None:
+        """In place of any that there is. An empty one leaves the rope plain."""
+        kept = {key: value for key, value in self.spec.settings.items() if key in _NOT_SCALING}
+        self.amend(**{self._key: {"rope_type": "default", **kept, **scaling}})
+
+    def set_rows(self, rows: Callable[[int], int], key: Any) -> None:
+        """Gives each table `rows(stock's rows)`, and changes nothing else about the rope.
+
+        `key` stands for that function in the cache's key.
+        """
+        self.amend({f"rope_shim_{self._target.patch_id}": key})
+        self._resizing = Resizing(self.spec, rows)
+
+        def note(rope: Any) -> None:
+            if self._resizing and self._resizing.has_resized:
+                self._target.acted(changes_keys=False, rope=rope)
+
+        self.then(note)
 
     def acted(self, *, changes_keys: bool) -> None:
         self._target.acted(changes_keys=changes_keys)
@@ -100,7 +143,8 @@ class Call:
 
     def run(self) -> Any:
         with holding(_being_built, self.spec):
-            rope = self._original(*self._args, **self._kwargs)
+            with self._resizing or nullcontext():
+                rope = self._original(*self._args, **self._kwargs)
             for finish in self._finishers:
                 if (other := finish(rope)) is not None:
                     # Every layer of the model asks again, and must share this one table.

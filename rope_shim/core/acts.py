@@ -5,6 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+MARK = "_rope_shim_acts"
+
 
 class Acts:
     """For each patch that has acted, whether it changed the keys that go into the KV cache."""
@@ -27,6 +29,14 @@ class Acts:
         if rope in self._on_ropes:
             for patch_id, changes_keys in self._on_ropes[rope].items():
                 self.record(patch_id, changes_keys)
+
+    def mark(self, patch_id: str, changes_keys: bool, config: Any) -> None:
+        """A config is read in the front end, long before a worker builds its model."""
+        vars(config)[MARK] = {**vars(config).get(MARK, {}), patch_id: changes_keys}
+
+    def take_marks(self, config: Any) -> None:
+        for patch_id, changes_keys in getattr(config, MARK, {}).items():
+            self.record(patch_id, changes_keys)
 
     def start_model(self) -> None:
         self._on_model = {}

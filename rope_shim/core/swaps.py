@@ -45,13 +45,16 @@ class Target:
         """Gives a class the method "Class.name", which it must not have yet."""
         self._swaps.add(self.module, path, function, self.patch_id)
 
-    def acted(self, *, changes_keys: bool, rope: Any = None) -> None:
+    def acted(self, *, changes_keys: bool, rope: Any = None, config: Any = None) -> None:
         """Records that the patch has really changed the model. Never call it on the hot path.
 
         `changes_keys` says that the target model's cached keys now differ from stock's. From a
-        rope's constructor pass that `rope`, which vLLM may hand to a later model as well.
+        rope's constructor pass that `rope`, which vLLM may hand to a later model as well. Pass
+        a `config` that the patch has changed, which carries the record to the workers.
         """
         self._acts.record(self.patch_id, bool(changes_keys), rope)
+        if config is not None:
+            self._acts.mark(self.patch_id, bool(changes_keys), config)
 
 
 class Swaps:

@@ -25,3 +25,15 @@ def harmless(purpose: str) -> Iterator[None]:
     except Exception as error:
         logger.warning("cannot %s: %s", purpose, describe(error))
         logger.debug("traceback", exc_info=True)
+
+
+@contextmanager
+def tolerated(patch_id: str, purpose: str) -> Iterator[None]:
+    """For a fix that meets input which it does not understand, and vLLM perhaps does."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        cause = f"{patch_id} cannot {purpose}: {describe(error)}"
+        warn_or_refuse(cause, "vLLM goes on as it would without the patch")

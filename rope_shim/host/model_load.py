@@ -37,6 +37,8 @@ class ModelLoad:
     def _load_model(self, original: Function, worker: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(worker, *args, **kwargs)
         with harmless("say what changed this model"):
+            model_config = getattr(getattr(worker, "vllm_config", None), "model_config", None)
+            self._engine.acts.take_marks(getattr(model_config, "hf_config", None))
             report = Report.of_this_process(self._engine)
             setattr(worker, REPORT, report.as_text())
             all_off = f"all patches are off ({DISABLE}=all), so none changed this model"

@@ -61,7 +61,7 @@ def observe(vllm_config, source, folder):
         for form in forms:
             seen = outcome(vllm_config, folder, weights, positions, form, readings, earlier)
             outcomes[f"{variant}, {form[0]}"] = seen
-        if all(each[0] == "not compared" for each in outcomes.values()):
+        if len(outcomes) > 2 and all(each[0] == "not compared" for each in outcomes.values()):
             break
     return outcomes
 
@@ -71,6 +71,7 @@ def main(home, output, *names):
     seen = {}
     with tempfile.TemporaryDirectory() as scratch, served.alone_on_cpu(Path(scratch)) as config:
         for name in names:
+            print(name, file=sys.stderr, flush=True)
             (folder := Path(scratch, name)).mkdir()
             if outcomes := observe(config, Path(home, name), folder):
                 seen[name] = outcomes

@@ -47,6 +47,9 @@ SECTIONS = {
 }
 _HALF = {"rope_type": "default", "partial_rotary_factor": 0.5}
 _EXPERTS = {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2}
+_EXPERTS.update(first_k_dense_replace=1, moe_layer_freq=1, n_group=1, topk_group=1)
+_EXPERTS.update(topk_method="noaux_tc")
+_HUNYUAN = {"head_dim": 128, "use_qk_norm": True}
 _GEMMA_TYPES = ["sliding_attention", "full_attention"] * 2
 KEYS = {
     "afmoe": {"score_func": "sigmoid", "route_norm": True, "n_group": 1, "topk_group": 1},
@@ -78,17 +81,20 @@ KEYS = {
         "attention_hidden_size": 320,
         "mamba_headdim": 160,
     },
-    "bamba": {"attn_layer_indices": [1]},
+    "bamba": {"attn_layer_indices": [1], "attn_rotary_emb": 64},
     "cohere_compass": {
         "rope_parameters": {"full_attention": {"rope_type": "default"}},
         "logit_scale": 1.0,
         "tie_word_embeddings": True,
     },
     "dbrx": {
-        "attn_config": {"kv_n_heads": 2, "rope_theta": 345678.0, "clip_qkv": 8.0},
+        "attn_config": {"kv_n_heads": 2, "rope_theta": 346928.0, "clip_qkv": 8.0},
+        "ffn_config": {"ffn_hidden_size": 32, "moe_num_experts": 2, "moe_top_k": 1},
         "max_seq_len": 4096,
     },
-    "deepseek_v2": _EXPERTS,
+    **dict.fromkeys(("deepseek_v3", "deepseek_v32"), _EXPERTS),
+    "deepseek_v2": {**_EXPERTS, "topk_method": "greedy"},
+    "gemma2": {"hidden_act": "gelu_pytorch_tanh"},
     "dory": {
         "layer_types": ["sliding_attention", "mlp", *["full_attention", "mlp"] * 2],
         "num_hidden_layers": 6,
@@ -106,7 +112,9 @@ KEYS = {
     "glm4v": {"rope_parameters": _HALF, "attention_bias": True},
     "glm4v_moe": {"rope_parameters": _HALF, "head_dim": 128, "use_qk_norm": False},
     "glm_moe_dsa": {"indexer_rope_interleave": True},
-    "glm_ocr": {"head_dim": 128},
+    "glm_ocr": {"head_dim": 128, "rope_parameters": {**_HALF, "partial_rotary_factor": 1.0}},
+    "minimax_m2": {"rotary_dim": 64, "rope_parameters": _HALF},
+    "exaone_moe": {"sliding_windows": [4096, 4096, 4096, 0]},
     "step3p5": {
         "sliding_window": 512,
         "moe_num_experts": 2,
@@ -129,9 +137,10 @@ KEYS = {
     },
     "granitemoehybrid": {
         "position_embedding_type": "rope",
-        "layer_types": ["linear_attention", "full_attention"],
+        "layer_types": ["mamba", "attention"],
     },
-    **{name: {"head_dim": 128} for name in ("hunyuan_v1_dense", "hunyuan_v1_moe", "hunyuan_vl")},
+    **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_vl"), _HUNYUAN),
+    "hunyuan_v1_moe": {**_HUNYUAN, "num_experts": 2, "moe_intermediate_size": 32},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "molmo2": {"rope_scaling_layers": [1]},
     "nemotron": {"num_key_value_heads": 2},

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from rope_shim.checking import config, miniature
 from tests.census import published
@@ -54,6 +55,8 @@ def variants(architecture):
     text = config.text_config(document)
     family = text.get("model_type", "").removesuffix("_text")
     text = {**_few_layers(text), **published.KEYS.get(family, {})}
+    if config.text_key(document) and (inner := MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(family)):
+        text.update({"architectures": [inner]} if family == text["model_type"] else {})
     document = config.with_text(document, text)
     document = miniature.shrink(document, miniature.changes_for(text))
     text.update(miniature.changes_for(text))
@@ -75,7 +78,7 @@ def variants(architecture):
     for name, each in texts.items():
         found[name] = _spellings(document, each)
         if scaling := {"yarn": YARN, "own scaling": own}.get(name):
-            new, old = _spellings(document, plain)[0], _spellings(document, plain)[-1]
+            new, *_, old = _spellings(document, plain) * 2
             found[name] += [
                 Form("rope_parameters override", old.document, {"rope_parameters": scaling}),
                 Form("rope_scaling override", new.document, {"rope_scaling": scaling}),
@@ -130,7 +133,10 @@ def _scaling_of(text, family):
 
 def _scaled(text, scaling):
     text = copy.deepcopy(text)
-    _global_rope(text).update(scaling)
+    rope = _global_rope(text)
+    kept = {key: rope[key] for key in (*KEPT, "llama_4_scaling_beta") if key in rope}
+    rope.clear()
+    rope.update(kept, **scaling)
     return text
 
 
@@ -146,8 +152,12 @@ def _other_settings(plain):
                 {"partial_rotary_factor": share} if "partial_rotary_factor" in holder else {}
             )
         yield "width", narrow
-    for key, value in plain.items():
-        if isinstance(value, bool) and re.search(r"(?<![a-z])rope|rotary|temperature_tuning", key):
+    for key, value in plain.items():  # transformers does not read the indexer's flag
+        if (
+            isinstance(value, bool)
+            and key != "indexer_rope_interleave"
+            and re.search(r"(?<![a-z])rope|rotary|temperature_tuning", key)
+        ):
             yield f"{key}={not value}".lower(), {**plain, key: not value}
 
 

@@ -31,8 +31,18 @@ def answers(architecture, folder):
             if name == "plain":
                 raise
             continue  # transformers' model cannot take this setting
+        forms = [form for form in forms if form.overrides or means_the_same(form, filled)]
         found[name] = [(form.name, form.document, form.overrides) for form in forms], readings
     return found
+
+
+def means_the_same(form, filled):
+    """A null `rope_scaling` leaves gpt-oss its YaRN, so transformers 4 cannot spell it plain."""
+    types = (
+        {settings["rope_type"] for settings in config.read_ropes(each).values()}
+        for each in (filled, oracle.text_part(oracle.parse(form.document)).to_dict())
+    )
+    return next(types) == next(types)
 
 
 def main(home, *architectures):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from rope_shim.compat import features
 from rope_shim.compat.get_rope import Call, cached_ropes, holding, on_get_rope, private_cache
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
+from rope_shim.rotary.spec import TRAINED
 
 LEFT_OUT = ("truncate", "attention_factor", "mscale", "mscale_all_dim")
+# The constructor raises without these. The first two have a default; the others are then unused.
+_ASKED_FOR = {"beta_fast": 32.0, "beta_slow": 1.0, "factor": 1.0, TRAINED: 1}
 
 _configured: ContextVar[Mapping[str, Any] | None] = ContextVar("gpt-oss settings", default=None)
 
@@ -20,17 +25,26 @@ _configured: ContextVar[Mapping[str, Any] | None] = ContextVar("gpt-oss settings
 def apply(target: Target) -> None:
     @target.wrap("OAIAttention.__init__")
     def note_settings(original: Function, *args: Any, **kwargs: Any) -> None:
-        config = arguments(original, *args, **kwargs)["config"]
-        settings = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
+        given = arguments(original, *args, **kwargs)
+        key = "rope_parameters" if features.config_has_rope_parameters() else "rope_scaling"
+        settings = getattr(given["config"], key, None) or {}
+        if not set(_ASKED_FOR) <= set(settings):
+            given["config"] = copy.copy(given["config"])
+            setattr(given["config"], key, {**_ASKED_FOR, **settings})
+            target.acted(changes_keys=True)
         with holding(_configured, settings):
-            original(*args, **kwargs)
+            original(**given)
 
     on_get_rope(target, _amend)
 
 
 def _amend(call: Call) -> None:
-    settings = _configured.get() or {}
-    if given := {name: settings[name] for name in LEFT_OUT if settings.get(name) is not None}:
+    if (settings := _configured.get()) is None:
+        return
+    if settings.get("rope_type", "default") != "yarn":
+        call.set_scaling({key: each for key, each in settings.items() if key != "rope_theta"})
+        call.acted(changes_keys=True)
+    elif given := {name: settings[name] for name in LEFT_OUT if settings.get(name) is not None}:
         before = _effect(call)
         call.amend(given)
         if _effect(call) != before:

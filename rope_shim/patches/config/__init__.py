@@ -1,0 +1,1 @@
+"""Mends a model's config once, as vLLM reads it."""

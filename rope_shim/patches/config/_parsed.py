@@ -1,0 +1,84 @@
+"""Reads and writes the rope settings of a parsed config, where this install's models look."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rope_shim.compat import features
+from rope_shim.patches.config import _settings
+from rope_shim.patches.config._settings import (
+    ALL,
+    BESIDE,
+    GLOBAL,
+    LOCAL,
+    LOCAL_THETA,
+    NEW,
+    OLD,
+    TEXT_KEYS,
+    THETA,
+    TRAINED,
+    Ropes,
+)
+
+
+def language_parts(config: Any) -> list[Any]:
+    """From the whole config down to its language model's."""
+    inner = (vars(config).get(key) for key in TEXT_KEYS)
+    below = next((each for each in inner if hasattr(each, "to_dict")), None)
+    return [config, *(language_parts(below) if below else ())]
+
+
+def read(section: Any) -> Ropes:
+    """What the model will get, once vLLM has done its own tidying."""
+    attributes = vars(section)
+    old, outer = _settings.split(attributes.get(OLD)), _settings.beside(attributes)
+    new = _settings.split(attributes.get(NEW)) if features.config_has_rope_parameters() else {}
+    if features.transformers_has_rope_parameters():
+        ropes = {layer: {**outer, **each} for layer, each in (new or {ALL: {}}).items()}
+    else:
+        ropes = {layer: {**each, **outer} for layer, each in (old or new or {ALL: {}}).items()}
+    local = next((attributes[name] for name in LOCAL_THETA if attributes.get(name)), None)
+    if local and ALL in ropes:
+        ropes = {GLOBAL: ropes[ALL], LOCAL: {THETA: local}}
+    return {layer: {"rope_type": "default", **each} for layer, each in ropes.items()}
+
+
+def predates_layer_types(section: Any) -> bool:
+    """Whether, beside transformers 4, its models tell their layers apart by themselves."""
+    return section.model_type == "olmo3" or any(name in vars(section) for name in LOCAL_THETA)
+
+
+def completed(section: Any, ropes: Ropes) -> Ropes:
+    lengths = (getattr(section, name, None) for name in ("max_position_embeddings", TRAINED))
+    length, trained = (each if isinstance(each, int) else None for each in lengths)
+    return {layer: _settings.completed(each, length, trained) for layer, each in ropes.items()}
+
+
+def write(config: Any, ropes: Ropes) -> None:
+    """To the language model's config, and to any copy of its settings that lies above it."""
+    *outer, text = language_parts(config)
+    for section in (*(each for each in outer if {OLD, NEW, THETA} & set(vars(each))), text):
+        _write(section, ropes)
+
+
+def _write(section: Any, ropes: Ropes) -> None:
+    main, attributes = ropes[_settings.main_layer(ropes)], vars(section)
+    is_old = not features.transformers_has_rope_parameters()
+    for key, names in BESIDE.items():
+        present = [name for name in names if type(attributes.get(name)) in (int, float)]
+        for name in (present or names[:is_old]) if key in main else ():
+            attributes[name] = main[key]
+    if TRAINED in main and attributes.get(TRAINED):
+        attributes[TRAINED] = main[TRAINED]
+    if not is_old or not (ALL in ropes or predates_layer_types(section)):
+        attributes[NEW] = dict(main) if ALL in ropes else {k: dict(v) for k, v in ropes.items()}
+        return
+    for name in LOCAL_THETA:
+        if name in attributes and THETA in ropes.get(LOCAL, ()):
+            attributes[name] = ropes[LOCAL][THETA]
+    scaling = {key: value for key, value in main.items() if key not in BESIDE}
+    # Remote code asks for `type`.
+    scaling = {**scaling, "type": main["rope_type"]} if len(scaling) > 1 else {}
+    attributes[OLD] = scaling or None
+    if features.config_has_rope_parameters():
+        attributes[NEW] = {**scaling, **main}

@@ -1,0 +1,140 @@
+"""Gives the model the rope settings that its file holds, whichever transformers wrote them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from rope_shim.compat import features
+from rope_shim.compat.get_rope import holding
+from rope_shim.core.log import logger
+from rope_shim.core.swaps import Function, Target
+from rope_shim.core.tolerance import tolerated
+from rope_shim.patches.config import _parsed, _settings
+from rope_shim.patches.config._settings import (
+    ALL,
+    LOCAL,
+    NEW,
+    OLD,
+    OWN,
+    TEXT_KEYS,
+    THETA,
+    TRAINED,
+    Ropes,
+)
+from rope_shim.probing import Finding
+
+# Transformers is shared with the rest of the process, so only vLLM's own reading is mended.
+_reading: ContextVar[bool] = ContextVar("vLLM is reading a config", default=False)
+
+
+def apply(target: Target) -> None:
+    @target.wrap("get_config")
+    def while_reading(original: Function, *args: Any, **kwargs: Any) -> Any:
+        with holding(_reading, True):
+            return original(*args, **kwargs)
+
+    @target.wrap(f"{features.config_base_class(target.module)}.from_dict")
+    def mended(original: Function, cls: Any, config_dict: Any, **kwargs: Any) -> Any:
+        if not _reading.get():
+            return original(cls, config_dict, **kwargs)
+        document = copy.deepcopy(config_dict)  # the constructor changes it
+        with holding(_reading, False):  # a part of the config may come here too
+            try:
+                result = original(cls, config_dict, **kwargs)
+            except (KeyError, ValueError) as error:
+                # Some classes refuse `type`, or any scaling newer than themselves.
+                if "rope" not in str(error):
+                    raise
+                result = original(cls, _without_scaling(document), **kwargs)
+        config = result[0] if isinstance(result, tuple) else result
+        with tolerated(target.patch_id, "read the config's rope settings"):
+            if _mend(config, _language_part(document)):
+                target.acted(changes_keys=True, config=config)
+            if document.get("architectures") and not config.architectures:
+                config.architectures = document["architectures"]  # Qwen2-VL's, in 4.57
+        return result
+
+
+def _without_scaling(section: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_scaling(value) if key in TEXT_KEYS and value else copy.deepcopy(value)
+        for key, value in section.items()
+        if key not in (OLD, NEW)
+    }
+
+
+def _language_part(section: Mapping[str, Any]) -> Mapping[str, Any]:
+    inner = next((section[key] for key in TEXT_KEYS if isinstance(section.get(key), dict)), None)
+    return _language_part(inner) if inner else section
+
+
+def _mend(config: Any, text: Mapping[str, Any]) -> bool:
+    section = _parsed.language_parts(config)[-1]
+    meant, clashes = _settings.written(text)
+    if clashes:
+        _warn(" and ".join(clashes))
+    got = _parsed.read(section)
+    was_read = features.transformers_has_rope_parameters() or not text.get(NEW)
+    right = (
+        _restored(got, meant, section.model_type) if was_read else _replaced(got, meant, section)
+    )
+    # vLLM takes LongRoPE's trained length from beside the settings, but YaRN's from nowhere.
+    is_incomplete = any(
+        each["rope_type"] == "yarn" and not {"factor", TRAINED} <= set(each)
+        for each in got.values()
+    )
+    is_nested_too_soon = not was_read and ALL not in got and section.model_type == "olmo3"
+    if right == got and not (is_incomplete or is_nested_too_soon):
+        return False
+    _parsed.write(config, _parsed.completed(section, right))
+    return True
+
+
+def _restored(got: Ropes, meant: Ropes, model_type: str) -> Ropes:
+    """A config class may rename and regroup as it likes. Only what it lost is put back."""
+    if ALL in meant and ALL not in got:  # the class has told the layer types apart
+        flat, main = meant[ALL], _settings.main_layer(got)
+        shared = {THETA: flat[THETA]} if model_type == "olmo3" and THETA in flat else {}
+        meant = {main: flat if main == _settings.GLOBAL else {}, LOCAL: shared}
+    right = {}
+    for layer, settings in got.items():
+        said = meant.get(layer, {})
+        lost = {key: said[key] for key in OWN if key in said}
+        if not _settings.scaling_of(settings):
+            lost.update(_settings.scaling_of(said))
+        right[layer] = {**settings, **lost}
+    return right
+
+
+def _replaced(got: Ropes, meant: Ropes, section: Any) -> Ropes:
+    """Transformers 4 skips `rope_parameters`, so whatever differs is the class's default."""
+    if ALL in meant:
+        return _settings.overridden(got, {OLD: {"rope_type": "default", **meant[ALL]}})
+    if not _parsed.predates_layer_types(section) or _settings.GLOBAL not in meant:
+        return got
+    return _settings.overridden(got, {OLD: meant[_settings.GLOBAL] if ALL in got else meant})
+
+
+@cache
+def _warn(clashes: str) -> None:
+    logger.warning(
+        "the config's two spellings disagree on %s. As in transformers 5, rope_scaling counts "
+        "before rope_parameters, and a setting inside either before one beside it",
+        clashes,
+    )
+
+
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import configs
+
+    if features.transformers_has_rope_parameters():  # it drops theta when it takes the scaling
+        given = {NEW: {"rope_type": "default", THETA: 5e6}, OLD: {"type": "linear", "factor": 2.0}}
+    else:
+        given = {NEW: {"rope_type": "linear", "factor": 2.0, THETA: 5e6}}
+    got = configs.settings(configs.parse({**configs.LLAMA, **given}))
+    found = got.get("rope_type"), got.get(THETA)
+    return Finding.check(found == ("linear", 5e6), "the model gets {} with theta {}".format(*found))

@@ -1,0 +1,1 @@
+"""Makes a model's layers use the settings that its config holds."""

@@ -1,0 +1,45 @@
+"""Has DeepSeek-V3.2's indexer pair halves, where it is handed a rope that pairs neighbours."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from rope_shim.compat.signatures import arguments
+from rope_shim.core.swaps import Function, Target
+from rope_shim.probing import Finding, NotApplicable, in_vllm
+
+
+def apply(target: Target) -> None:
+    @target.wrap("DeepseekV2MLAAttention.__init__")
+    def with_hook(original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
+        original(layer, *args, **kwargs)
+        config = arguments(original, layer, *args, **kwargs)["config"]
+        says_neighbours = getattr(config, "indexer_rope_interleave", False)
+        if layer.indexer is not None and not (layer.rotary_emb.is_neox_style or says_neighbours):
+            layer.indexer.register_forward_pre_hook(_swap_rope)
+            target.acted(changes_keys=True)
+
+
+def _swap_rope(indexer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (*args[:3], partial(_by_halves, args[3]))
+
+
+def _by_halves(rope: Any, positions: Any, query: Any, key: Any) -> tuple[Any, ...]:
+    """Makes each pair neighbours for the turn, so that no second table is needed."""
+    zipped = [each.unflatten(-1, (2, -1)).transpose(-1, -2).flatten(-2) for each in (query, key)]
+    turned = rope(positions, zipped[0], zipped[1])
+    return tuple(each.unflatten(-1, (-1, 2)).transpose(-1, -2).flatten(-2) for each in turned)
+
+
+@in_vllm()
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import layers, ropes, testbed
+    from rope_shim.probing.reference.scaling import Spec
+
+    if not hasattr(testbed.model_module("deepseek_v2"), "Indexer"):
+        raise NotApplicable("this release has no sparse indexer")
+    spec = Spec(64, 2048)
+    layer = layers.latent("deepseek_v2", "DeepseekV2MLAAttention", spec, index_topk=16)
+    rope = layer.indexer(None, None, None, getattr(layer, "indexer_rope_emb", layer.rotary_emb))
+    return ropes.measure(rope, spec)

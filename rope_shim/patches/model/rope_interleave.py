@@ -1,0 +1,36 @@
+"""Has DeepSeek-style attention pair its dimensions as `rope_interleave: false` says."""
+
+from __future__ import annotations
+
+from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.core.swaps import Target
+from rope_shim.probing import Finding, in_vllm
+
+FLAG = "rope_interleave"
+
+
+def apply(target: Target) -> None:
+    on_get_rope(target, _pair_halves)
+
+
+def _pair_halves(call: Call) -> None:
+    caller = call.caller
+    # Only there is the rope applied by the object itself: other homes have fused kernels.
+    if call.spec.neox or not (caller and caller.home.startswith("vllm.model_executor.models.")):
+        return
+    is_indexers = hasattr(caller.layer, "rotary_emb")  # that one has a flag of its own
+    is_latent = hasattr(caller.layer, "qk_rope_head_dim")
+    says_halves = getattr(caller.config, FLAG, None) is False
+    if says_halves and is_latent and not (is_indexers or caller.reads(FLAG)):
+        call.amend(is_neox_style=True)
+        call.acted(changes_keys=True)
+
+
+@in_vllm()
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import layers, ropes
+    from rope_shim.probing.reference.scaling import Spec
+
+    spec = Spec(64, 2048, {**ropes.DEEPSEEK.settings, "rope_type": "yarn"})
+    layer = layers.latent("deepseek_v2", "DeepseekV2Attention", spec, rope_interleave=False)
+    return ropes.measure(layer.rotary_emb, spec)

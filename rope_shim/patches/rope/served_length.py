@@ -1,0 +1,59 @@
+"""Gives every position that the server admits a row, whatever made it admit that many."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from rope_shim.compat import serving
+from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.core.log import logger
+from rope_shim.core.swaps import Target
+from rope_shim.probing import Finding, in_vllm
+
+
+def apply(target: Target) -> None:
+    on_get_rope(target, _lengthen)
+
+
+def _lengthen(call: Call) -> None:
+    spec, served = call.spec, serving.served_length() or 0
+    is_scaled = spec.kind.endswith(("yarn", "linear", "llama_scaling"))
+    base = spec.max_position if spec.kind == "linear" else spec.trained
+    if served <= (base * spec.factor if is_scaled else spec.max_position) or not call.caller:
+        return
+    if spec.kind in ("dynamic", "ntk") and served <= spec.max_position * spec.get("factor", 1):
+        return  # what the settings allow is for the patches of those types
+
+    def rows(stock: int) -> int:
+        if stock >= served:
+            return stock
+        _warn(stock, served)
+        return served + serving.draft_tokens()
+
+    call.set_rows(rows, served)
+
+
+@cache
+def _warn(trained: int, served: int) -> None:
+    logger.warning(
+        "max_model_len is %d, and the rope's settings reach %d. The rows between have been added, "
+        "but they are beyond the length that the model was trained for",
+        served,
+        trained,
+    )
+
+
+@in_vllm()
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import layers, ropes
+    from rope_shim.probing.reference.scaling import Spec
+
+    findings = []
+    for spec in (Spec(32, 128), ropes.YARN):
+        length = 5 * spec.max_position
+        with ropes.serving(length):
+            rope = layers.Attention(layers.config(), spec).rotary_emb
+        if len(rope.cos_sin_cache) < length:  # reading beyond the table would take a GPU down
+            return Finding.check(False, f"{length} positions, but {len(rope.cos_sin_cache)} rows")
+        findings.append(ropes.measure(rope, spec, length))
+    return ropes.worst(*findings)

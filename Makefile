@@ -2,7 +2,7 @@
 PYTHON ?= python3
 RUN := .venv/bin/python -m
 
-.PHONY: demo test engine matrix patch docs try bench clean
+.PHONY: demo test engine census matrix patch docs try bench clean
 
 demo: .venv/ready
 	$(RUN) examples.demo
@@ -12,6 +12,9 @@ test: .venv/ready
 
 engine: .venv/ready
 	$(RUN) nox -s engine evidence
+
+census: .venv/ready
+	$(RUN) nox -s census -- $(RELEASE)
 
 matrix: .venv/ready
 	$(RUN) nox -s matrix -- $(RELEASE)

@@ -10,10 +10,13 @@ sys.path.insert(0, str(Path(__file__).parent))
 from rope_shim.core import manifest
 from rope_shim.core.errors import did_you_mean
 from tests import environments
+from tests.census import judge as census_judge
+from tests.census import page as census_page
+from tests.census import run as census_run
 from tests.matrix import new_release, pages, record, rows, run
 
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "unit", "releases", "kernel"]
+nox.options.sessions = ["lint", "unit", "releases", "kernel", "census_slice"]
 
 ROWS = rows.all_rows()
 # These import torch or vLLM, so they run inside a release's environment.
@@ -126,6 +129,46 @@ def patch(session):
     session.log(f"{patch_id} is proved at its edges; `make docs` puts that in the pages")
 
 
+def census_faults(name, architectures=None):
+    seen = census_run.observe(name, architectures)
+    if name in census_run.RELEASES and not architectures:
+        census_page.record("scores", name, census_judge.summary(seen))
+    entries = census_judge.accepted(rows.find_row(name).vllm)
+    faults = census_judge.faults([each for each in entries if each["cause"] != "positions"], seen)
+    if not architectures:
+        seen = census_run.observe_positions(name)
+        if name in census_run.RELEASES:
+            census_page.record("positions", name, census_judge.summary(seen))
+        faults += census_judge.faults(
+            [each for each in entries if each["cause"] == "positions"], seen
+        )
+    return [f"{name}: {fault}" for fault in faults]
+
+
+def fail_on(session, faults):
+    for fault in faults:
+        session.warn(fault)
+    if faults:
+        session.error(f"{len(faults)} unexplained")
+
+
+@nox.session
+def census(session):
+    """Every architecture, on the census's releases or on the rows named after `--`."""
+    faults = []
+    for name in session.posargs or census_run.RELEASES:
+        session.log(name)
+        faults += census_faults(name)
+    docs(session)
+    fail_on(session, faults)
+
+
+@nox.session
+def census_slice(session):
+    for name in ("0.11.0", "0.35.0"):
+        fail_on(session, census_faults(name, census_run.DOZEN))
+
+
 @nox.session
 def docs(session):
     for path, text in pages.generated().items():
@@ -139,6 +182,8 @@ def try_release(session):
         session.error("name one release: make try RELEASE=0.36.0")
     for patch_id, advice in new_release.try_release(session.posargs[0]):
         session.log(f"{patch_id:32} {advice}")
+    for fault in census_faults(session.posargs[0]):
+        session.warn(fault)
 
 
 @nox.session

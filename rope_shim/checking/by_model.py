@@ -9,7 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rope_shim.checking import by_table, config, diagnosis, limits, miniature, oracle, served
+from rope_shim.checking import (
+    by_table,
+    config,
+    diagnosis,
+    limits,
+    media_positions,
+    miniature,
+    oracle,
+    served,
+)
 from rope_shim.checking.compare import Comparison, sample_positions, tolerance
 from rope_shim.checking.diagnosis import Fault
 from rope_shim.checking.limits import BadInput
@@ -80,6 +89,12 @@ class ModelComparison:
             ropes = model.ropes if model and len(self.specs) == 1 else []
             result = self._by_table(ropes) if ropes else Result()
             result = replace(result, unchecked=(f"the model: {reason}", *result.unchecked))
+        if model and (positions := media_positions.judge(model.model_config)):
+            faults, left_out = (
+                result.faults + positions.faults,
+                result.left_out + positions.left_out,
+            )
+            result = replace(result, faults=faults, left_out=left_out)
         if self._subject.text.get("dual_chunk_attention_config"):
             result = replace(result, unchecked=(*result.unchecked, "dual chunk attention"))
         return result

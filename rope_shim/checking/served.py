@@ -82,8 +82,12 @@ def alone_on_cpu(folder: Path) -> Iterator[Any]:
     from vllm import distributed
     from vllm.config import CacheConfig
     from vllm.platforms import current_platform
+    from vllm.platforms.cpu import CpuPlatform
 
     with ExitStack() as stack:
+        if not current_platform.is_out_of_tree():  # so that a GPU's machine gives the same answer
+            stack.callback(setattr, current_platform, "__class__", type(current_platform))
+            current_platform.__class__ = CpuPlatform
         for name in ("device_type", "device_name"):
             stack.enter_context(testbed.replaced(type(current_platform), name, "cpu"))
         # That check prepares an engine, and some constructors set it off by copying the config.
@@ -162,9 +166,14 @@ class Served:
 
         tokens, config, stack = len(self._positions), self._vllm_config, ExitStack()
         axes = getattr(self.model_config, "mrope_num_dims", 3) * self.model_config.uses_mrope
+        axes = (
+            max((len(getattr(r, "mrope_section", None) or ()) for r in self.ropes), default=0)
+            or axes
+        )
         where = observation.on_axes(self._positions, axes) * (not control)
         self._recorder.layers, self._recorder.positions = {}, where
-        offered = {"intermediate_tensors": None, "kv_caches": [None] * 1024, "attn_metadata": None}
+        offered: dict[str, Any] = dict.fromkeys(("intermediate_tensors", "inputs_embeds"))
+        offered.update(kv_caches=[None] * 1024, attn_metadata=None)  # before 0.8
         for rope in self.ropes:  # rope.longrope-batch-leak would take each gap for a new request
             if hasattr(rope, "_request_starts"):
                 stack.enter_context(testbed.replaced(rope, "_request_starts", None))

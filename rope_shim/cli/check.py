@@ -19,7 +19,7 @@ from rope_shim.core.settings import Settings
 
 REPORT_FORMAT = 1
 SIDES = ("stock", "patched")
-ALWAYS_UNCHECKED = "the device's kernels, and how media get their positions (see verify)"
+ALWAYS_UNCHECKED = "the device's kernels (see verify)"
 AUTO = ("auto", "-1")
 METHODS = {
     "model": "each layer's attention scores, against transformers",

@@ -159,3 +159,10 @@ def length_ignores_yarn_factor() -> bool:
     derive = sys.modules[ModelConfig.__module__]._get_and_verify_max_len
     groups = (each for each in inspect.unwrap(derive).__code__.co_consts if isinstance(each, tuple))
     return any("llama3" in group and "yarn" in group for group in groups)
+
+
+def media_parser_factory(qwen2_5_vl: ModuleType) -> str:
+    """The path of the method that makes the input parser, which 0.16 moved to the info class."""
+    if hasattr(qwen2_5_vl.Qwen2_5_VLProcessingInfo, "get_data_parser"):
+        return "Qwen2_5_VLProcessingInfo.get_data_parser"
+    return "Qwen2_5_VLMultiModalProcessor._get_data_parser"

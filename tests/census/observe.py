@@ -1,8 +1,10 @@
-"""Run beside a vLLM release: FOLDER OUTPUT ARCHITECTURE... Compares each form of each variant."""
+"""Run beside a vLLM release: OUTPUT [FOLDER ARCHITECTURE...].
+
+Compares each form of each variant or, given no folder, lists the architectures.
+"""
 
 import gc
 import json
-import os
 import pickle
 import shutil
 import sys
@@ -43,8 +45,7 @@ def outcome(vllm_config, folder, weights, positions, form, readings, earlier):
             earlier[parsed] = ["wrong", faults[0].cause, faults[0].detail] if faults else ["right"]
         return earlier[parsed]
     except (served.RopeFailure, NotCompared) as error:
-        if os.environ.get("CENSUS_TRACE"):
-            traceback.print_exc()
+        traceback.print_exc()
         if isinstance(error, NotCompared):
             return ["not compared", "", str(error)]
         return ["wrong", diagnosis.LENGTH if error.out_of_range else diagnosis.CRASH, str(error)]
@@ -66,7 +67,7 @@ def observe(vllm_config, source, folder):
     return outcomes
 
 
-def main(home, output, *names):
+def main(output, home, *names):
     gc.set_threshold(100_000)
     seen = {}
     with tempfile.TemporaryDirectory() as scratch, served.alone_on_cpu(Path(scratch)) as config:
@@ -80,7 +81,7 @@ def main(home, output, *names):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--list":
-        Path(sys.argv[2]).write_text(json.dumps(architectures()))
-    else:
+    if sys.argv[2:]:
         main(*sys.argv[1:])
+    else:
+        Path(sys.argv[1]).write_text(json.dumps(architectures()))

@@ -48,7 +48,7 @@ SECTIONS = {
 _HALF = {"rope_type": "default", "partial_rotary_factor": 0.5}
 _EXPERTS = {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2}
 _EXPERTS.update(first_k_dense_replace=1, moe_layer_freq=1, n_group=1, topk_group=1)
-_EXPERTS.update(topk_method="noaux_tc")
+_EXPERTS.update(topk_method="noaux_tc", scoring_func="sigmoid")
 _HUNYUAN = {"head_dim": 128, "use_qk_norm": True}
 _GEMMA_TYPES = ["sliding_attention", "full_attention"] * 2
 KEYS = {
@@ -93,7 +93,7 @@ KEYS = {
         "max_seq_len": 4096,
     },
     **dict.fromkeys(("deepseek_v3", "deepseek_v32"), _EXPERTS),
-    "deepseek_v2": {**_EXPERTS, "topk_method": "greedy"},
+    "deepseek_v2": {**_EXPERTS, "topk_method": "greedy", "scoring_func": "softmax"},
     "gemma2": {"hidden_act": "gelu_pytorch_tanh"},
     "dory": {
         "layer_types": ["sliding_attention", "mlp", *["full_attention", "mlp"] * 2],
@@ -113,7 +113,7 @@ KEYS = {
     "glm4v_moe": {"rope_parameters": _HALF, "head_dim": 128, "use_qk_norm": False},
     "glm_moe_dsa": {"indexer_rope_interleave": True},
     "glm_ocr": {"head_dim": 128, "rope_parameters": {**_HALF, "partial_rotary_factor": 1.0}},
-    "minimax_m2": {"rotary_dim": 64, "rope_parameters": _HALF},
+    "minimax_m2": {"rotary_dim": 64, "scoring_func": "sigmoid", "rope_parameters": _HALF},
     "exaone_moe": {"sliding_windows": [4096, 4096, 4096, 0]},
     "step3p5": {
         "sliding_window": 512,
@@ -140,7 +140,14 @@ KEYS = {
         "layer_types": ["mamba", "attention"],
     },
     **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_vl"), _HUNYUAN),
-    "hunyuan_v1_moe": {**_HUNYUAN, "num_experts": 2, "moe_intermediate_size": 32},
+    "hunyuan_v1_moe": {
+        **_HUNYUAN,
+        "num_experts": 2,
+        "moe_intermediate_size": 32,
+        "use_mixed_mlp_moe": False,
+    },
+    "mixtral": {"head_dim": 128},
+    "axk1": {"first_k_dense_replace": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "molmo2": {"rope_scaling_layers": [1]},
     "nemotron": {"num_key_value_heads": 2},

@@ -1,9 +1,7 @@
 """Run beside the newest transformers: FOLDER ARCHITECTURE... Saves weights and right answers."""
 
-import os
 import pickle
 import sys
-import traceback
 from pathlib import Path
 
 from rope_shim.checking import config, oracle
@@ -53,8 +51,6 @@ def main(home, *architectures):
             found = answers(architecture, folder) if variants.is_rotary(architecture) else None
         except Exception as error:
             found = str(error) if isinstance(error, NotCompared) else describe(error)
-            if os.environ.get("CENSUS_TRACE"):
-                traceback.print_exc()
         (folder / "answers.pickle").write_bytes(pickle.dumps((POSITIONS, found)))
 
 

@@ -6,6 +6,7 @@ import textwrap
 
 from rope_shim.core import manifest, shipped
 from rope_shim.core.patch import EVIDENCE, format_ranges
+from tests.census import page as census_page
 from tests.environments import ROOT
 from tests.matrix import record
 from tests.matrix.rows import all_rows
@@ -21,6 +22,7 @@ def generated():
     return {
         ROOT / "docs" / "patches.md": catalogue(patches, replaces),
         ROOT / "docs" / "compatibility.md": compatibility(patches, all_rows(), facts),
+        ROOT / "docs" / "models.md": census_page.page(),
         shipped.REPLACES: json.dumps(replaces, indent=1) + "\n",
     }
 

@@ -57,20 +57,24 @@ def completed(section: Any, ropes: Ropes) -> Ropes:
 def write(config: Any, ropes: Ropes) -> None:
     """To the language model's config, and to any copy of its settings that lies above it."""
     *outer, text = language_parts(config)
-    for section in (*(each for each in outer if {OLD, NEW, THETA} & set(vars(each))), text):
+    with_settings = (each for each in outer if {OLD, NEW, THETA} & set(vars(each)))
+    # Beside transformers 5, other settings up there belong to an audio model's own rope.
+    is_old = not features.transformers_has_rope_parameters()
+    for section in (*(each for each in with_settings if is_old or read(each) == read(text)), text):
         _write(section, ropes)
 
 
 def _write(section: Any, ropes: Ropes) -> None:
     main, attributes = ropes[_settings.main_layer(ropes)], vars(section)
     is_old = not features.transformers_has_rope_parameters()
+    is_old = is_old and (ALL in ropes or predates_layer_types(section))
     for key, names in BESIDE.items():
         present = [name for name in names if type(attributes.get(name)) in (int, float)]
         for name in (present or names[:is_old]) if key in main else ():
             attributes[name] = main[key]
     if TRAINED in main and attributes.get(TRAINED):
         attributes[TRAINED] = main[TRAINED]
-    if not is_old or not (ALL in ropes or predates_layer_types(section)):
+    if not is_old:
         attributes[NEW] = dict(main) if ALL in ropes else {k: dict(v) for k, v in ropes.items()}
         return
     for name in LOCAL_THETA:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import traceback
 from collections.abc import Mapping
 from contextvars import ContextVar
 from functools import cache
@@ -45,9 +46,10 @@ def apply(target: Target) -> None:
         with holding(_reading, False):  # a part of the config may come here too
             try:
                 result = original(cls, config_dict, **kwargs)
-            except (KeyError, ValueError) as error:
+            except (AttributeError, KeyError, ValueError) as error:
                 # Some classes refuse `type`, or any scaling newer than themselves.
-                if "rope" not in str(error):
+                steps = (frame.name for frame in traceback.extract_tb(error.__traceback__))
+                if not any("rope" in each for each in (str(error), *steps)):
                     raise
                 result = original(cls, _without_scaling(document), **kwargs)
         config = result[0] if isinstance(result, tuple) else result

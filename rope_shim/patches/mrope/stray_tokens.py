@@ -21,6 +21,7 @@ from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import describe
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.media._prompts import grids_of, listed
 from rope_shim.probing import Finding, defect_if_raises
 
 TEXT = -1  # no token has this id, and only the builder sees it
@@ -70,7 +71,7 @@ def _repaired(call: Mapping[str, Any]) -> dict[str, Any]:
     config = call.get("hf_config") or getattr(call.get("self"), "config", None)
     config = getattr(config, "thinker_config", config) or SimpleNamespace(**call)
     merge = getattr(config, "vision_config", config).spatial_merge_size
-    images, videos = _grids(call, "image_grid_thw"), _grids(call, "video_grid_thw")
+    images, videos = grids_of(call, "image_grid_thw"), grids_of(call, "video_grid_thw")
     frames = {
         token: [height * width // merge**2 for count, height, width in grids for _ in range(count)]
         for token, grids in ((config.image_token_id, images), (config.video_token_id, videos))
@@ -78,20 +79,9 @@ def _repaired(call: Mapping[str, Any]) -> dict[str, Any]:
     start = getattr(config, "vision_start_token_id", None)
     repaired = {**call, "input_tokens": without_strays(call["input_tokens"], frames, start)}
     if "second_per_grid_ts" in call:  # Qwen2-VL's videos have none
-        seconds = _listed(call["second_per_grid_ts"])
+        seconds = listed(call["second_per_grid_ts"])
         repaired["second_per_grid_ts"] = seconds + [1.0] * (len(videos) - len(seconds))
     return repaired
-
-
-def _grids(call: Mapping[str, Any], name: str) -> list[list[int]]:
-    if "mm_features" not in call:
-        return [_listed(grid) for grid in _listed(call.get(name))]
-    items = [feature.data for feature in call["mm_features"] if feature.data is not None]
-    return [_listed(item[name].data) for item in items if name in item]
-
-
-def _listed(values: Any) -> list[Any]:
-    return [] if values is None else values.tolist() if hasattr(values, "tolist") else list(values)
 
 
 def without_strays(

@@ -1,0 +1,1 @@
+"""Gives images, video and audio the positions that the model was trained with."""

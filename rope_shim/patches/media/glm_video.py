@@ -1,0 +1,63 @@
+"""Numbers each frame of a GLM video as a picture of its own, between its timestamps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from rope_shim.compat.signatures import arguments
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.media._prompts import grids_of, runs_of
+from rope_shim.probing import Finding, in_vllm
+from rope_shim.rotary.layout import Block, lay_out
+
+
+def apply(target: Target) -> None:
+    target.wrap("Glm4vForConditionalGeneration.get_mrope_input_positions")(partial(_build, target))
+
+
+def apply_to_shared_builder(target: Target) -> None:
+    target.wrap("MRotaryEmbedding._glm4v_get_input_positions_tensor")(partial(_build, target))
+
+
+def _build(target: Target, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    call = arguments(original, *args, **kwargs)
+    videos = grids_of(call, "video_grid_thw")
+    if not videos:
+        return original(*args, **kwargs)
+    config, tokens = call.get("hf_config") or call["self"].config, call["input_tokens"]
+    blocks = list(_blocks(tokens, config, grids_of(call, "image_grid_thw"), videos))
+    positions, delta = lay_out(len(tokens), blocks)
+    target.acted(changes_keys=True)
+    return positions[:, call.get("context_len") : call.get("seq_len")], delta
+
+
+def _blocks(
+    tokens: Sequence[int], config: Any, images: list[list[int]], videos: list[list[int]]
+) -> Iterator[Block]:
+    """A frame's token is the image's on some releases, and the video's on others."""
+    merge, ids = config.vision_config.spatial_merge_size, torch.tensor(tokens, device="cpu")
+    opened, closed = (ids == config.video_start_token_id), (ids == config.video_end_token_id)
+    index = torch.arange(1, len(ids) + 1, device="cpu")
+    in_video = (index * opened).cummax(0).values > (index * closed).cummax(0).values
+    waiting = {
+        False: [(h // merge, w // merge) for _, h, w in reversed(images)],
+        True: [(h // merge, w // merge) for t, h, w in reversed(videos) for _ in range(t)],
+    }
+    for start, end in runs_of((ids == config.image_token_id) | (ids == config.video_token_id)):
+        shapes = waiting[bool(in_video[start])]
+        # A run that fits no picture is text that mentions the token.
+        while shapes and start + shapes[-1][0] * shapes[-1][1] <= end:
+            block = Block(start, *shapes.pop())
+            start += block.rows * block.columns
+            yield block
+
+
+@in_vllm()
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import media
+
+    return media.probe("glm4v", [3, media.Video(4, 6, 8), 2, media.Image(3, 2), 2])

@@ -1,0 +1,104 @@
+"""With video pruning on, gives the tokens that are kept the positions they had without it.
+
+vLLM numbers a pruned prompt as if it were whole, and mends that chunk by chunk as the encoder's
+output arrives, so the result depends on where chunks end and on what the prefix cache holds. Here
+the text is right from the start, and each chunk fills in only its own media.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any
+
+import torch
+
+from rope_shim.compat.signatures import arguments
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.media._prompts import grids_of, runs_of
+from rope_shim.probing import Finding, defect_if_raises, in_vllm
+
+MODEL = "Qwen2_5_VLForConditionalGeneration"
+
+
+def apply(target: Target) -> None:
+    @target.wrap("recompute_mrope_positions")
+    def only_media(original: Function, *args: Any, **kwargs: Any) -> Any:
+        call = arguments(original, *args, **kwargs)
+        pieces, ids = call["multimodal_positions"], call["input_ids"]
+        if any(len(piece) != 4 for piece in pieces):  # Qwen3-VL's, which hold timestamps too
+            return original(*args, **kwargs)
+        target.acted(changes_keys=True)
+        is_media = (ids == call["image_token_id"]) | (ids == call["video_token_id"])
+        positions = _filled(call["mrope_positions"], pieces, is_media, call["num_computed_tokens"])
+        return positions, int(positions.max()) + 1 - len(ids)
+
+
+def apply_to_model(target: Target) -> None:
+    @target.wrap(f"{MODEL}.__init__")
+    def noted(original: Function, model: Any, *args: Any, **kwargs: Any) -> None:
+        original(model, *args, **kwargs)
+        if getattr(model, "video_pruning_rate", None):
+            target.acted(changes_keys=True)
+
+    if hasattr(getattr(target.module, MODEL), "get_mrope_input_positions"):
+        target.wrap(f"{MODEL}.get_mrope_input_positions")(_as_if_whole)
+
+
+def apply_to_shared_builder(target: Target) -> None:
+    target.wrap("MRotaryEmbedding._vl_get_input_positions_tensor")(_as_if_whole)
+
+
+def _filled(positions: Any, pieces: Any, is_media: Any, computed: int) -> torch.Tensor:
+    positions, runs = positions.clone(), runs_of(is_media)
+    for piece in (each for each in pieces if each.shape[1]):
+        count = piece.shape[1]
+        # A run too short for the piece is text that mentions the token.
+        fitting = ((first, end) for first, end in runs if max(first, computed) + count <= end)
+        if (run := next(fitting, None)) is None:
+            break
+        first, start = run[0], max(run[0], computed)
+        base = positions[0, first - 1] + 1 if first else 0
+        positions[:, start : start + count] = piece[:3].to(positions.device) + base
+        computed = start + count
+    return positions
+
+
+def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Has vLLM number the unpruned prompt, and keeps the columns of the tokens that there are."""
+    call = arguments(original, *args, **kwargs)
+    videos = grids_of(call, "video_grid_thw")
+    if not videos or not getattr(call.get("self"), "video_pruning_rate", True):
+        return original(*args, **kwargs)
+    config = call.get("hf_config") or call["self"].config
+    ids = torch.tensor(call["input_tokens"], device="cpu")
+    runs = runs_of(ids == config.video_token_id)
+    whole = [t * h * w // config.vision_config.spatial_merge_size**2 for t, h, w in videos]
+    missing = [size - (end - start) for size, (start, end) in zip(whole, runs)]
+    if len(runs) != len(videos) or min(missing) < 0 or not any(missing):
+        return original(*args, **kwargs)
+    copies = torch.ones_like(ids)
+    copies[[end - 1 for _, end in runs]] += torch.tensor(missing, device="cpu")
+    columns = copies.cumsum(0) - copies
+    call["input_tokens"] = ids.repeat_interleave(copies).tolist()
+    if "mm_features" in call:
+        call["mm_features"] = [_moved(each, columns) for each in call["mm_features"]]
+    owner = [call.pop("cls")] if "cls" in call else []
+    positions = original(*owner, **call)[0]
+    return positions[:, columns], int(positions.max()) + 1 - len(ids)
+
+
+def _moved(feature: Any, columns: torch.Tensor) -> Any:
+    feature, place = copy.copy(feature), feature.mm_position
+    feature.mm_position = dataclasses.replace(place, offset=int(columns[place.offset]))
+    return feature
+
+
+@in_vllm()
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import media, pruning
+
+    parts: list[media.Part] = [3, media.Image(8, 2), 2, media.Video(4, 2, 3, seconds=4.0), 5]
+    with defect_if_raises(IndexError, RuntimeError):
+        wrong = pruning.misplaced(parts)
+    return Finding.check(not wrong, wrong or "every split into chunks gives the unpruned positions")

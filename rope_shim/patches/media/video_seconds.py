@@ -1,0 +1,96 @@
+"""Gives Qwen2.5-VL the time between a video's frames, which vLLM's input parser throws away."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+from rope_shim.compat import features
+from rope_shim.compat.signatures import arguments
+from rope_shim.core.swaps import Function, Target
+from rope_shim.probing import Finding, NotApplicable, in_vllm
+
+PROCESSOR, SECONDS = "Qwen2_5_VLMultiModalProcessor", "second_per_grid_ts"
+
+
+def apply(target: Target) -> None:
+    @target.wrap(features.media_parser_factory(target.module))
+    def keeping_rates(original: Function, owner: Any) -> Any:
+        parser = original(owner)
+        if _is_qwen2_5_vl(getattr(owner, "info", owner)):
+            parser._parse_video_data = partial(_parse, parser, parser._parse_video_data)
+        return parser
+
+    @target.wrap(f"{PROCESSOR}._call_hf_processor")
+    def with_seconds(original: Function, *args: Any, **kwargs: Any) -> Any:
+        call = arguments(original, *args, **kwargs)
+        info, videos = call["self"].info, call["mm_data"].get("videos") or ()
+        if not (_is_qwen2_5_vl(info) and any(isinstance(each, tuple) for each in videos)):
+            return original(*args, **kwargs)
+        frames = [each[0] if isinstance(each, tuple) else each for each in videos]
+        outputs = original(**{**call, "mm_data": {**call["mm_data"], "videos": frames}})
+        if "fps" not in {**(info.ctx.model_config.mm_processor_kwargs or {}), **call["mm_kwargs"]}:
+            outputs[SECONDS] = _seconds(videos, outputs, info.get_hf_config())
+            target.acted(changes_keys=True)
+        return outputs
+
+    # The front end sees the videos, so a worker says at once that the patch may act.
+    @target.wrap("Qwen2_5_VLForConditionalGeneration.__init__")
+    def noted(original: Function, model: Any, *, vllm_config: Any, **kwargs: Any) -> None:
+        original(model, vllm_config=vllm_config, **kwargs)
+        if vllm_config.model_config.multimodal_config.get_limit_per_prompt("video"):
+            target.acted(changes_keys=True)
+
+
+def _is_qwen2_5_vl(info: Any) -> bool:
+    """Other models borrow these classes, and bring processors that would not know a pair."""
+    return type(info).__name__ == "Qwen2_5_VLProcessingInfo"
+
+
+def _parse(parser: Any, parse: Function, data: Any) -> Any:
+    """Pairs each video with its length in seconds, which thus enters the caches' hashes too."""
+    items = parse(data)
+    given = [data] if isinstance(data, tuple) else data
+    if type(items).__name__ == "VideoProcessorItems" and isinstance(given, list):
+        lengths = [_duration(each) for each in given]
+        if any(lengths) and len(lengths) == len(items.data):
+            items.data = [
+                (frames, {"duration": length}) if length else frames
+                for frames, length in zip(items.data, lengths)
+            ]
+    return items
+
+
+def _duration(video: Any) -> float | None:
+    about = video[1] if isinstance(video, tuple) and isinstance(video[1], Mapping) else {}
+    count, rate = about.get("total_num_frames"), about.get("fps")
+    for seconds in (about.get("duration"), count / rate if count and rate else None):
+        if isinstance(seconds, (int, float)) and math.isfinite(seconds) and seconds > 0:
+            return float(seconds)
+    return None
+
+
+def _seconds(videos: Any, outputs: Mapping[str, Any], config: Any) -> torch.Tensor:
+    vision, seconds = config.vision_config, torch.as_tensor(outputs[SECONDS]).float().clone()
+    # Whatever a file claims, its times must stay within the room that the table has for video.
+    longest = config.get_text_config().max_position_embeddings / vision.tokens_per_second
+    for number, video in enumerate(videos):
+        if isinstance(video, tuple):
+            frames, duration = len(video[0]), min(video[1]["duration"], longest / len(videos))
+            seconds[number] = vision.temporal_patch_size * duration / frames
+    return seconds
+
+
+@in_vllm()
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import processors, testbed
+
+    testbed.model_module("qwen2_5_vl")
+    if not processors.loader_gives_metadata():
+        raise NotApplicable("this release's loader does not report a video's length")
+    seconds = processors.seconds_between_frames(4.0)
+    return Finding.check(abs(seconds - 4) < 0.01, f"{seconds:.3g} s between frame pairs, of 4")

@@ -1,0 +1,87 @@
+"""Holds what the census saw with the shim to the reviewed list of accepted mismatches."""
+
+from fnmatch import fnmatch
+from pathlib import Path
+
+import tomllib
+from packaging.specifiers import SpecifierSet
+
+ACCEPTED = Path(__file__).with_name("accepted.toml")
+RIGHT, CURED, WRONG, NOT_COMPARED = "right", "cured", "wrong", "not compared"
+UNLOADABLE = "unloadable"
+# The release names the architecture, and cannot load it beside the transformers that it has here.
+_SIGNS_OF_THAT = (
+    "failed to be inspected",
+    "PlainConfig",
+    "have `num_attention_heads`",
+    "does not recognize",
+)
+
+
+def accepted(release):
+    entries = tomllib.loads(ACCEPTED.read_text())["mismatch"]
+    return [each for each in entries if SpecifierSet(each["releases"]).contains(release)]
+
+
+def faults(entries, seen):
+    """A mismatch that is not listed is one, and so is an entry that no longer occurs."""
+    found, used = [], set()
+    for architecture, outcomes in seen["patched"].items():
+        for form, (verdict, cause, detail) in _filled(outcomes):
+            stock = seen["stock"].get(architecture, {}).get(form, [NOT_COMPARED])[0]
+            if verdict == NOT_COMPARED and stock == RIGHT:
+                found.append(
+                    f"{architecture} ({form}) is right on stock, but with the shim {detail}"
+                )
+            if verdict != WRONG:
+                continue
+            fitting = [
+                n for n, each in enumerate(entries) if _fits(each, architecture, form, cause)
+            ]
+            used.update(fitting)
+            if not fitting or stock == RIGHT:
+                found.append(f"{architecture} ({form}) is wrong with the shim: {cause}, {detail}")
+    for number, entry in enumerate(entries):
+        if number not in used and entry["architecture"] in seen["patched"]:
+            found.append(f"{entry['architecture']} is listed in accepted.toml, and is not wrong")
+    return found
+
+
+def summary(seen):
+    """For each architecture, one word and the reason for it."""
+    found = {}
+    for architecture, patched in seen["patched"].items():
+        stock = seen["stock"].get(architecture, {})
+        wrong = [form for form, each in patched.items() if each[0] == WRONG]
+        compared = [form for form, each in patched.items() if each[0] != NOT_COMPARED]
+        cured = [form for form in compared if stock.get(form, [""])[0] != RIGHT]
+        if not compared:
+            reason = next(iter(patched.values()))[2]
+            word = UNLOADABLE if any(sign in reason for sign in _SIGNS_OF_THAT) else NOT_COMPARED
+            found[architecture] = [word, _shortened(reason)]
+        elif wrong:
+            found[architecture] = [WRONG, _variants(wrong)]
+        else:
+            found[architecture] = [CURED, _variants(cured)] if cured else [RIGHT, ""]
+    return found
+
+
+def _filled(outcomes):
+    return ((form, [*each, "", ""][:3]) for form, each in outcomes.items())
+
+
+def _fits(entry, architecture, form, cause):
+    is_it = (entry["architecture"], entry["cause"]) == (architecture, cause)
+    return is_it and fnmatch(form, entry["forms"])
+
+
+def _variants(forms):
+    kinds = ("overrides" if "override" in form else form.partition(",")[0] for form in forms)
+    return ", ".join(dict.fromkeys(kinds))
+
+
+def _shortened(reason):
+    """Up to where it begins to name this machine's paths, or a model's every parameter."""
+    for ending in (" for '/", ". The available", ". Please", ". Refusing", " belonging"):
+        reason = reason.partition(ending)[0]
+    return reason[:170].strip()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -98,6 +99,13 @@ class ModelComparison:
         if self._subject.text.get("dual_chunk_attention_config"):
             result = replace(result, unchecked=(*result.unchecked, "dual chunk attention"))
         return result
+
+    def target(self) -> tuple[Any, list[Any]]:
+        """For a draft: the miniature's config as it is parsed, and the ropes of its layers."""
+        model = served.Served(self._vllm_config, self.parse(self.small), self.positions)
+        with suppress(NotCompared):
+            model.build()
+        return self.parse(self.small), model.ropes
 
     def _ask_transformers(self) -> None:
         reference = oracle.Oracle(self.small.meant)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rope_shim.checking import config, culprits, serve_line, source
+from rope_shim.checking import culprits, serve_line
 from rope_shim.checking.limits import BadInput
 from rope_shim.checking.subject import Subject
 from rope_shim.probing.process import Send
@@ -25,11 +24,13 @@ def run(request: dict[str, Any], send: Send) -> None:
 
 
 def _answer(request: dict[str, Any], folder: Path, progress: Any) -> dict[str, Any]:
-    from rope_shim.checking import served
+    from rope_shim.checking import draft_check
     from rope_shim.checking.by_model import ModelComparison
+    from rope_shim.checking.drafts import Draft
     from rope_shim.compat import features
+    from rope_shim.probing.fixtures import world
 
-    with served.alone_on_cpu(folder) as vllm_config:
+    with world.alone_on_cpu() as vllm_config:
         line = serve_line.read(request["model"], request["flags"], request["options"])
         subject = Subject.read(request["model"], line, features.prefers_mistral_format())
         progress("building a miniature in transformers")
@@ -38,10 +39,14 @@ def _answer(request: dict[str, Any], folder: Path, progress: Any) -> dict[str, A
             comparison.run, lambda how: progress(f"running the miniature {how}")
         )
         cures = culprits.switches_that_cure(comparison.run) if patched.faults else []
-        drafts, more, left_out = _drafts(request["model"], subject)
+        progress("looking at the draft")
+        draft = draft_check.run(request["model"], subject, comparison, folder)
     sides = {"stock": stock, "patched": patched}
     return {
-        **{side: result.verdict for side, result in sides.items()},
+        **{
+            side: draft_check.verdict(result.verdict, draft.sides.get(side), bool(line.speculative))
+            for side, result in sides.items()
+        },
         "comparison": patched.method,
         "max_model_len": comparison.served_length,
         "positions": comparison.positions,
@@ -56,28 +61,16 @@ def _answer(request: dict[str, Any], folder: Path, progress: Any) -> dict[str, A
             for layer, spec in comparison.specs.items()
             if layer in patched.ropes
         ],
-        "faults": {side: list(map(asdict, result.faults)) for side, result in sides.items()},
+        "faults": {
+            side: list(map(asdict, result.faults + draft.sides.get(side, Draft()).faults))
+            for side, result in sides.items()
+        },
         "cures": cures,
-        "patches": matter + more,
-        "mtp": drafts,
+        "patches": [*matter, *draft.patches],
+        "mtp": {side: each.missed for side, each in draft.sides.items()} or None,
         "unchecked_because": patched.unchecked,
-        "not_checked": [*patched.unchecked, *patched.left_out, *left_out],
+        "not_checked": [*patched.unchecked, *patched.left_out, *draft.left_out],
     }
-
-
-def _drafts(model: str, subject: Subject) -> tuple[Any, list[str], list[str]]:
-    if not config.declares_mtp(subject.text):
-        return None, [], []
-    from rope_shim.checking.draft_weights import unrecognised_weights
-
-    unknown = dict.fromkeys(("stock", "patched"))
-    try:
-        names = source.weight_names(model, subject.line.revision)
-    except BadInput as error:
-        return unknown, [], [f"the MTP weights: {error}"]
-    missed = partial(unrecognised_weights, subject.meant, names)
-    stock, patched, matter = culprits.both_ways(missed, lambda _: None)
-    return {"stock": stock, "patched": patched}, matter, []
 
 
 def _as_json(found: Any) -> dict[str, Any]:

@@ -17,7 +17,8 @@ def draw(report: dict[str, Any], title: str, path: Path) -> None:
     ropes = report["ropes"]
     figure = Figure(figsize=(7, 0.4 + 3 * len(ropes)), dpi=100, layout="constrained")
     figure.suptitle(printable(title), fontsize=11, parse_math=False)
-    for axes, rope in zip(figure.subplots(len(ropes), squeeze=False).flat, ropes):
+    panels: Any = figure.subplots(len(ropes), squeeze=False)
+    for axes, rope in zip(panels.flat, ropes):
         for side, (label, colour, style) in _LINES.items():
             found = rope[side]
             # Position 0 turns nothing, and has no place on a log scale either.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rope_shim.checking import observation, stand_ins
+from rope_shim.checking import observation, recorder
 from rope_shim.checking.config import Json
 from rope_shim.checking.observation import TOWER, Layers, NotCompared
 from rope_shim.checking.sampled_tables import LARGE, SampledTables
@@ -19,11 +19,9 @@ from rope_shim.checking.transformers_rope import TransformersRope
 from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.errors import describe
-from rope_shim.probing.fixtures import configs, constructors, testbed
+from rope_shim.probing.fixtures import configs, constructors, testbed, world
 
 _ABOUT_A_ROPE = re.compile(r"(?<![a-z])m?rope(?!_shim|-shim|r)|rotary|yarn", re.IGNORECASE)
-_PLATFORM_CHECK = "check_and_update_config"
-_WORKSPACE = "sparse_mla_prefill_workspace_factor"
 
 
 class RopeFailure(Exception):
@@ -76,39 +74,6 @@ def _make_known(model_type: Any) -> None:
         AutoConfig.register(model_type, plain)
 
 
-@contextmanager
-def alone_on_cpu(folder: Path) -> Iterator[Any]:
-    """Yields a vLLM config, in a world of one process."""
-    from vllm import distributed
-    from vllm.config import CacheConfig
-    from vllm.platforms import current_platform
-    from vllm.platforms.cpu import CpuPlatform
-
-    with ExitStack() as stack:
-        if not current_platform.is_out_of_tree():  # so that a GPU's machine gives the same answer
-            stack.callback(setattr, current_platform, "__class__", type(current_platform))
-            current_platform.__class__ = CpuPlatform
-        for name in ("device_type", "device_name"):
-            stack.enter_context(testbed.replaced(type(current_platform), name, "cpu"))
-        # That check prepares an engine, and some constructors set it off by copying the config.
-        no_check = staticmethod(lambda config: None)
-        stack.enter_context(testbed.replaced(type(current_platform), _PLATFORM_CHECK, no_check))
-        vllm_config = stack.enter_context(testbed.vllm_context())
-        if vllm_config.cache_config is None:  # early releases have no default
-            vllm_config.cache_config = CacheConfig(16, 0.9, 0, "auto")
-        vllm_config.cache_config.enable_prefix_caching = False  # some models refuse it
-        if (
-            getattr(attention := getattr(vllm_config, "attention_config", None), _WORKSPACE, 1)
-            is None
-        ):
-            setattr(attention, _WORKSPACE, 1)  # a platform's check would choose it
-        with suppress(Exception):  # the model's constructor will then say what it lacks
-            store = f"file://{folder / 'store'}"
-            distributed.init_distributed_environment(1, 0, store, 0, backend="gloo")
-            distributed.initialize_model_parallel(1, 1, backend="gloo")
-        yield vllm_config
-
-
 class Served:
     """One model, as the patches that are on at the moment make it."""
 
@@ -136,9 +101,9 @@ class Served:
         hooks = torch.nn.modules.module
         with blamed("build the model"), self._current(), private_cache(), ExitStack() as stack:
             model_class = get_model_architecture(self.model_config)[0]
-            stack.enter_context(stand_ins.without_kernels())
+            stack.enter_context(world.without_kernels())
             if not towers:
-                stack.enter_context(stand_ins.without_towers(model_class))
+                stack.enter_context(world.without_towers(model_class))
             stack.enter_context(observation.uninitialised())
             stack.enter_context(hooks.register_module_module_registration_hook(collect))
             if self._is_long():
@@ -149,7 +114,7 @@ class Served:
 
     def load(self, weights: Mapping[str, torch.Tensor]) -> None:
         """What the loader does not fill stays NaN, so that it cannot pass for a result."""
-        self._recorder = stand_ins.Recorder(self.model)
+        self._recorder = recorder.Recorder(self.model)
         used = [
             weight
             for name, weight in self.model.named_parameters()

@@ -102,14 +102,12 @@ def _require_plottable(path: Path) -> None:
 
 
 def _report(plan: Plan, model: str, answer: dict[str, Any]) -> dict[str, Any]:
-    mtp = answer["mtp"] or {}
     return {
         "format": REPORT_FORMAT,
         "rope_shim": __version__,
         "packages": plan.versions,
         "model": model,
         **answer,
-        **{side: "wrong" for side in SIDES if mtp.get(side)},
         "cures": [*answer["cures"], *_other_cures(plan, answer)],
         "not_checked": [*answer["not_checked"], ALWAYS_UNCHECKED],
     }

@@ -45,6 +45,10 @@ class Target:
         """Gives a class the method "Class.name", which it must not have yet."""
         self._swaps.add(self.module, path, function, self.patch_id)
 
+    def assign(self, path: str, value: Any) -> None:
+        """Changes "Class.name", which holds data and not a function."""
+        self._swaps.assign(self.module, path, value, self.patch_id)
+
     def acted(self, *, changes_keys: bool, rope: Any = None, config: Any = None) -> None:
         """Records that the patch has really changed the model. Never call it on the hot path.
 
@@ -63,6 +67,7 @@ class Swaps:
     def __init__(self) -> None:
         self._slots: list[_Slot] = []
         self._added: dict[str, list[tuple[Any, str, Function]]] = {}
+        self._assigned: dict[str, list[tuple[Any, str, Any]]] = {}
 
     def slot(self, module: ModuleType, path: str) -> _Slot:
         owner, name = _resolve(module, path)
@@ -84,7 +89,14 @@ class Swaps:
         setattr(owner, name, function)
         self._added.setdefault(patch_id, []).append((owner, name, function))
 
+    def assign(self, module: ModuleType, path: str, value: Any, patch_id: str) -> None:
+        owner, name = _resolve(module, path)
+        self._assigned.setdefault(patch_id, []).append((owner, name, getattr(owner, name)))
+        setattr(owner, name, value)
+
     def undo(self, patch_id: str) -> None:
+        for owner, name, before in self._assigned.pop(patch_id, ()):
+            setattr(owner, name, before)
         for slot in reversed(self._slots_of(patch_id)):
             slot.remove(patch_id)
             if not slot.layers:
@@ -104,7 +116,8 @@ class Swaps:
 
     def paths(self, patch_id: str) -> list[str]:
         """What this patch has wrapped or added."""
-        added = [f"{owner.__name__}.{name}" for owner, name, _ in self._added.get(patch_id, ())]
+        others = (*self._added.get(patch_id, ()), *self._assigned.get(patch_id, ()))
+        added = [f"{owner.__name__}.{name}" for owner, name, _ in others]
         return sorted({*added, *(slot.path for slot in self._slots_of(patch_id))})
 
     def _slots_of(self, patch_id: str) -> list[_Slot]:

@@ -79,6 +79,7 @@ def _omni(architecture, model_type, processor, patch_size, **thinker):
         **{f"{a}_end_token_id": names[f"{a}_eos_token"] for a in ("vision", "audio")},
     }
     thinker = {"text_config": _text([16, 24, 24]), "seconds_per_chunk": 2, **thinker}
+    thinker["model_type"] = f"{model_type}_thinker"
     between = "{vision_bos_token}{%s}{vision_eos_token}"
     return {
         "config": {

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from rope_shim.checking import diagnosis, served
 from rope_shim.checking.observation import NotCompared
+from rope_shim.probing.fixtures import world
 
 
 def architectures():
@@ -70,7 +71,7 @@ def observe(vllm_config, source, folder):
 def main(output, home, *names):
     gc.set_threshold(100_000)
     seen = {}
-    with tempfile.TemporaryDirectory() as scratch, served.alone_on_cpu(Path(scratch)) as config:
+    with tempfile.TemporaryDirectory() as scratch, world.alone_on_cpu() as config:
         for name in names:
             print(name, file=sys.stderr, flush=True)
             (folder := Path(scratch, name)).mkdir()

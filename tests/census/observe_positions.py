@@ -9,7 +9,7 @@ from pathlib import Path
 from rope_shim.checking import served
 from rope_shim.core.errors import describe
 from rope_shim.probing import NotApplicable
-from rope_shim.probing.fixtures import media, processors, pruning
+from rope_shim.probing.fixtures import media, processors, pruning, world
 from tests.census import media_families as families
 
 
@@ -49,7 +49,8 @@ def through_processor(architecture, family):
     with processors.serving(family) as model, tempfile.TemporaryDirectory() as folder:
         for name, parts in families.prompts(family).items():
             options = {"use_audio_in_video": True} if name == "audio in video" else {}
-            if "audio" in family:  # the makers' processor, too, is told the rate and does not look
+            # The Omni makers' processor is told the rate, as any is where the loader gives none.
+            if "audio" in family or not processors.loader_gives_metadata():
                 options["fps"] = 2 / next((p.seconds for p in parts if hasattr(p, "seconds")), 1)
             try:
                 prompt = model.process(parts, **options)
@@ -93,7 +94,7 @@ def pruned():
 def main(output):
     seen = {}
     routes = {through_processor: families.PROCESSED, through_builder: families.BUILDER_ONLY}
-    with tempfile.TemporaryDirectory() as scratch, served.alone_on_cpu(Path(scratch)):
+    with world.alone_on_cpu():
         for route, table in routes.items():
             for architecture in filter(registered, table):
                 try:

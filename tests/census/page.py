@@ -49,7 +49,7 @@ def page():
         "| Cell | Meaning |\n|---|---|\n"
         "| right | Right on stock vLLM, in every variant |\n"
         "| **shim** | Not right on stock vLLM in some variant, and right in all with rope-shim |\n"
-        "| WRONG | Wrong in some variant even with rope-shim: a [known defect](known-defects.md) |\n"
+        "| WRONG | Wrong in some variant with rope-shim: a [known defect](known-defects.md) |\n"
         "| ? | Not compared, for the reason given below |\n"
         "| - | That release cannot load it beside the transformers that it was installed with |\n"
         "| (empty) | That release does not have it |",

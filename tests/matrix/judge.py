@@ -11,6 +11,9 @@ SUPERSEDES = {"ascend.all-rotary": "ascend.*", "gaudi.all-rotary": "gaudi.*"}
 ACTS_BEYOND_ITS_PROBE = {
     "mrope.ernie-dispatch",
     "mrope.triton-gptj",
+    "mtp.qwen-fused-names",
+    "mtp.qwen-step",
+    "mtp.recycle-minimax",
     "gaudi.optional-key",
     "gaudi.position-shapes",
 }
@@ -22,6 +25,20 @@ def off_together(patch_id):
 
 def with_needs(patches, patch_id):
     return {patch_id}.union(*(with_needs(patches, each) for each in patches[patch_id].needs))
+
+
+def meet(patches, first, second):
+    """Whether one patch could change the other's result: by a need, or in the same code."""
+    if first in with_needs(patches, second):
+        return True
+    ours, theirs = (
+        {_area(hook.module) for hook in patches[each].hooks} for each in (first, second)
+    )
+    return bool(ours & theirs)
+
+
+def _area(module):
+    return "rotary" if "rotary" in module or "rope" in module else module
 
 
 def scenario(name, disabled, probes, **more):
@@ -44,7 +61,15 @@ def plan_processes(row, patches, parts):
         for each in to_prove
     ]
     all_but = [
-        scenario(f"all but {each}", off_together(each), expected if each in parts else to_prove)
+        scenario(
+            f"all but {each}",
+            off_together(each),
+            [
+                other
+                for other in (expected if each in parts else to_prove)
+                if meet(patches, each, other)
+            ],
+        )
         for each in (expected if to_prove else ())
     ]
     together = scenario("all", [], installed if whole else changed, whole=whole, load=to_prove)

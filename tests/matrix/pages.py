@@ -66,8 +66,8 @@ def compatibility(patches, rows, facts):
         _fill(
             "Each patch's probe ran on the real wheels listed below, on an x86-64 CPU with torch "
             "2.13.0. *Fixed on* means that the probe fails unpatched and passes patched: with only "
-            "the patches it needs, with all the others, and with any one other off. Elsewhere the "
-            "patch stands down. A span covers the rows between its ends."
+            "the patches it needs, with all the others, and with any one off that hooks the "
+            "same code. Elsewhere the patch stands down. A span covers the rows between its ends."
         ),
         "",
         "| Patch | Fixed on | Right without it | No such feature | Not run |",

@@ -6,7 +6,6 @@ import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from rope_shim.compat import features
@@ -54,7 +53,8 @@ def apply(target: Target) -> None:
     @target.wrap("get_config")
     def overridden(original: Function, *args: Any, **kwargs: Any) -> Any:
         if function := kwargs.get("hf_overrides_fn"):
-            kwargs["hf_overrides_fn"] = partial(_through_function, target, function)
+            # A function and no `partial`: transformers deep-copies what it is passed.
+            kwargs["hf_overrides_fn"] = lambda config: _through_function(target, function, config)
         held = _held_back.get()
         with holding(_held_back, None):
             config = original(*args, **kwargs)

@@ -26,6 +26,6 @@ def apply(target: Target) -> None:
 def probe() -> Finding:
     from rope_shim.probing.fixtures import media
 
-    with defect_if_raises(AssertionError, TypeError):
+    with defect_if_raises(AssertionError, RuntimeError, TypeError):
         positions = media.positions_of_embeddings(7)
     return Finding.check(positions == [list(range(7))] * 3, f"positions {positions[0]}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -25,18 +26,29 @@ def apply(target: Target) -> None:
             parser._parse_video_data = partial(_parse, parser, parser._parse_video_data)
         return parser
 
-    @target.wrap(f"{PROCESSOR}._call_hf_processor")
-    def with_seconds(original: Function, *args: Any, **kwargs: Any) -> Any:
+    def around_call(original: Function, *args: Any, **kwargs: Any) -> Any:
         call = arguments(original, *args, **kwargs)
-        info, videos = call["self"].info, call["mm_data"].get("videos") or ()
-        if not (_is_qwen2_5_vl(info) and any(isinstance(each, tuple) for each in videos)):
+        videos = call["mm_data"].get("videos") or ()
+        if not _have_lengths(call["self"], videos):
             return original(*args, **kwargs)
-        frames = [each[0] if isinstance(each, tuple) else each for each in videos]
-        outputs = original(**{**call, "mm_data": {**call["mm_data"], "videos": frames}})
-        if "fps" not in {**(info.ctx.model_config.mm_processor_kwargs or {}), **call["mm_kwargs"]}:
-            outputs[SECONDS] = _seconds(videos, outputs, info.get_hf_config())
-            target.acted(changes_keys=True)
-        return outputs
+        outputs = original(**{**call, "mm_data": {**call["mm_data"], "videos": _frames(videos)}})
+        return _with_seconds(target, call["self"].info, videos, outputs, call["mm_kwargs"])
+
+    def around_items(
+        original: Function, processor: Any, mm_items: Any, hf_processor_mm_kwargs: Any
+    ) -> Any:
+        videos = getattr(mm_items.get("video"), "data", ())
+        if not _have_lengths(processor, videos):
+            return original(processor, mm_items, hf_processor_mm_kwargs)
+        plain = type(mm_items)({**mm_items, "video": copy.copy(mm_items["video"])})
+        plain["video"].data = _frames(videos)
+        outputs = original(processor, plain, hf_processor_mm_kwargs)
+        return _with_seconds(target, processor.info, videos, outputs, hf_processor_mm_kwargs)
+
+    if hasattr(getattr(target.module, PROCESSOR), "_call_hf_processor"):
+        target.wrap(f"{PROCESSOR}._call_hf_processor")(around_call)
+    else:
+        target.wrap(f"{PROCESSOR}._apply_hf_processor_main")(around_items)
 
     # The front end sees the videos, so a worker says at once that the patch may act.
     @target.wrap("Qwen2_5_VLForConditionalGeneration.__init__")
@@ -74,22 +86,38 @@ def _duration(video: Any) -> float | None:
     return None
 
 
+def _have_lengths(processor: Any, videos: Any) -> bool:
+    is_list = isinstance(videos, (list, tuple))
+    return _is_qwen2_5_vl(processor.info) and is_list and any(type(v) is tuple for v in videos)
+
+
+def _frames(videos: Any) -> list[Any]:
+    return [each[0] if isinstance(each, tuple) else each for each in videos]
+
+
+def _with_seconds(target: Target, info: Any, videos: Any, outputs: Any, options: Any) -> Any:
+    if "fps" not in {**(info.ctx.model_config.mm_processor_kwargs or {}), **options}:
+        outputs[SECONDS] = _seconds(videos, outputs, info.get_hf_config())
+        target.acted(changes_keys=True)
+    return outputs
+
+
 def _seconds(videos: Any, outputs: Mapping[str, Any], config: Any) -> torch.Tensor:
     vision, seconds = config.vision_config, torch.as_tensor(outputs[SECONDS]).float().clone()
     # Whatever a file claims, its times must stay within the room that the table has for video.
     longest = config.get_text_config().max_position_embeddings / vision.tokens_per_second
     for number, video in enumerate(videos):
         if isinstance(video, tuple):
-            frames, duration = len(video[0]), min(video[1]["duration"], longest / len(videos))
+            frames = len(getattr(video[0], "media", video[0]))
+            duration = min(video[1]["duration"], longest / len(videos))
             seconds[number] = vision.temporal_patch_size * duration / frames
     return seconds
 
 
 @in_vllm()
 def probe() -> Finding:
-    from rope_shim.probing.fixtures import processors, testbed
+    from rope_shim.probing.fixtures import processors
 
-    testbed.model_module("qwen2_5_vl")
     if not processors.loader_gives_metadata():
         raise NotApplicable("this release's loader does not report a video's length")
     seconds = processors.seconds_between_frames(4.0)

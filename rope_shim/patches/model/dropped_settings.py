@@ -57,7 +57,12 @@ def probe() -> Finding:
         return ropes.measure(
             layers.build("starcoder2", "Starcoder2Attention", settings).rotary_emb, spec
         )
-    name = "mimo_v2" if testbed.has_model("mimo_v2") else "mimo_v2_flash"
+    if testbed.has_model("dbrx"):
+        attention = SimpleNamespace(kv_n_heads=1, clip_qkv=8, rope_theta=spec.theta)
+        settings = layers.config(
+            spec, d_model=64, n_heads=1, max_seq_len=2048, attn_config=attention
+        )
+        return ropes.measure(layers.build("dbrx", "DbrxAttention", settings).rotary_emb, spec)
     more: dict[str, Any] = {
         "hybrid_layer_pattern": [0],
         "moe_layer_freq": [0],
@@ -68,5 +73,6 @@ def probe() -> Finding:
     whole = SimpleNamespace(
         model_config=SimpleNamespace(hf_text_config=settings), quant_config=None
     )
-    block = layers.build(name, "MiMoV2FlashDecoderLayer", settings, vllm_config=whole)
+    whole.cache_config = None
+    block = layers.build("mimo_v2", "MiMoV2FlashDecoderLayer", settings, vllm_config=whole)
     return ropes.measure(block.self_attn.rotary_emb, spec)

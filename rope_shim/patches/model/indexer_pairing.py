@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from rope_shim.compat.signatures import arguments
+from rope_shim.compat.signatures import arguments, mentions
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, NotApplicable, in_vllm
 
@@ -37,9 +37,12 @@ def probe() -> Finding:
     from rope_shim.probing.fixtures import layers, ropes, testbed
     from rope_shim.probing.reference.scaling import Spec
 
-    if not hasattr(testbed.model_module("deepseek_v2"), "Indexer"):
+    module = testbed.model_module("deepseek_v2")
+    if not hasattr(module, "Indexer"):
         raise NotApplicable("this release has no sparse indexer")
+    if mentions(module.DeepseekV2MLAAttention.__init__, "indexer_rope_emb"):
+        raise NotApplicable("this release gives the indexer a rope of its own")
     spec = Spec(64, 2048)
     layer = layers.latent("deepseek_v2", "DeepseekV2MLAAttention", spec, index_topk=16)
-    rope = layer.indexer(None, None, None, getattr(layer, "indexer_rope_emb", layer.rotary_emb))
+    rope = layer.indexer(None, None, None, layer.rotary_emb)
     return ropes.measure(rope, spec)

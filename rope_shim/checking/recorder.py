@@ -1,117 +1,28 @@
-"""Takes the place of a model's device kernels, and records what attention is given."""
+"""Records what each attention layer of a vLLM model is given, and silences the other blocks."""
 
 from __future__ import annotations
 
-import inspect
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 
 from rope_shim.checking import observation
 from rope_shim.checking.observation import SILENT, Layer, Layers
-from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function
 from rope_shim.probing.fixtures.testbed import replaced
 
-_HOMES = ("vllm.attention", "vllm.model_executor.layers.attention")
-_KERNEL_LAYERS = ("Attention", "MLAAttention", "MultiHeadAttention", "MMEncoderAttention")
-_MODELS = ("vllm.model_executor.models", "vllm.models")
-# They need a device or the model's image processor, and come after what is recorded or not at all.
-_UNUSED = {
-    "SparseAttnIndexer",
-    "FusedInputNorm",
-    "OlmoHybridGatedDeltaNetAttention",
-}
-_TOWER_CLASS = re.compile(
-    r"(Vision|Visual|Audio|Siglip|CLIP)\w*(Model|Transformer|Tower|Backbone|Encoder)$"
-    r"|Encoder(Model)?$|(Projector|Resampler|Merger)(Model)?$"
-)
 _RETURN_A_PAIR = ("FalconMLP", "FalconH1SSMDecoderLayer")
 _QUANTISER = "per_token_group_quant_fp8"
-# Constructors look these up, though nothing here runs them.
-_ACTIVATIONS = (
-    "silu_and_mul mul_and_silu gelu_and_mul gelu_tanh_and_mul gelu_new gelu_fast gelu_quick "
-    "gelu_tanh fatrelu_and_mul silu_and_mul_with_clamp relu_squared"
-).split()
-
-
-class _Unused(torch.nn.Identity):  # type: ignore[misc]
-    @classmethod
-    def from_model_config(cls, *_: Any, **__: Any) -> _Unused:
-        return cls()
 
 
 class _Seen(Exception):
     """Ends an indexer's `forward`, once its query and key have been turned."""
 
 
-@contextmanager
-def without_kernels() -> Iterator[None]:
-    """For a constructor. Enter it after the model's module has been imported."""
-    with ExitStack() as stack:
-        for layer in _kernel_layers():
-            if "__init__" in vars(layer):
-                stack.enter_context(replaced(layer, "__init__", _keeping_arguments(layer.__init__)))
-        stack.enter_context(replaced(torch, "empty", _on_the_cpu(torch.empty)))
-        for name in _ACTIVATIONS:
-            if not hasattr(torch.ops._C, name):
-                stack.enter_context(replaced(torch.ops._C, name, None))
-        for home, module in list(sys.modules.items()):
-            for name in _UNUSED.intersection(vars(module)) if home.startswith(_MODELS) else ():
-                stack.enter_context(replaced(module, name, _Unused))
-        yield
-
-
-@contextmanager
-def without_towers(model_class: Any) -> Iterator[None]:
-    homes = {each.__module__ for each in model_class.__mro__ if each.__module__.startswith(_MODELS)}
-    with ExitStack() as stack:
-        for module in map(sys.modules.__getitem__, homes):
-            for name, value in list(vars(module).items()):
-                is_module = isinstance(value, type) and issubclass(value, torch.nn.Module)
-                if is_module and _TOWER_CLASS.search(name) and "LLM" not in name:
-                    stack.enter_context(replaced(module, name, _Unused))
-        yield
-
-
-def _kernel_layers() -> set[Any]:
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_HOMES)]
-    found = [vars(module).get(name) for module in modules for name in _KERNEL_LAYERS]
-    layers: list[Any] = [each for each in found if isinstance(each, type)]
-    for layer in layers:
-        layers += layer.__subclasses__()
-    return set(layers)
-
-
-def _on_the_cpu(factory: Function) -> Function:
-    def make(*args: Any, **kwargs: Any) -> Any:
-        is_cuda = str(kwargs.get("device")).startswith("cuda")
-        return factory(*args, **{**kwargs, "device": "cpu"} if is_cuda else kwargs)
-
-    return make
-
-
-def _keeping_arguments(constructor: Function) -> Function:
-    def keep(layer: Any, *args: Any, **kwargs: Any) -> None:
-        torch.nn.Module.__init__(layer)
-        given = arguments(constructor, layer, *args, **kwargs)
-        for parameter in inspect.signature(constructor).parameters.values():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                given.update(given.pop(parameter.name))
-        sizes = {name: value for name, value in given.items() if isinstance(value, (int, float))}
-        vars(layer).update(sizes, given=given, layer_name=given.get("prefix"))
-        vars(layer).update(impl=mock.Mock(), attn_backend=mock.Mock())
-
-    return keep
-
-
 class Recorder:
-    """Rewires a model that `without_kernels` built. Each pass then fills `layers`."""
+    """Rewires a model that `world.without_kernels` built. Each pass then fills `layers`."""
 
     def __init__(self, model: Any) -> None:
         self.layers: Layers = {}

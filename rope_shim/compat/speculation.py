@@ -1,0 +1,51 @@
+"""Where each release loads a draft, and what it knows about it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+from rope_shim.compat import serving
+
+_SPEC_NAME = re.compile(r"(^|[._])(mtp|nextn)")
+_LAYER = re.compile(r"^(?:(?:model|language_model|backbone)\.)*layers\.(\d{1,9})\.")
+
+
+def attaching_function(module: ModuleType) -> str:
+    """The path of what loads a draft and then shares the target's embedding and head with it."""
+    owners = (name for name in ("SpecDecodeBaseProposer", "EagleProposer") if hasattr(module, name))
+    return next((f"{owner}.load_model" for owner in owners), "load_eagle_model")
+
+
+def of_draft(model_config: Any, vllm_config: Any = None) -> Any:
+    """The speculative config, if this is the model config of its MTP or EAGLE draft."""
+    spec: Any = getattr(vllm_config or serving.current_config(), "speculative_config", None)
+    if getattr(spec, "draft_model_config", None) is not model_config or model_config is None:
+        return None
+    is_draft = model_config is not spec.target_model_config
+    return spec if is_draft and (is_mtp(spec) or str(spec.method).startswith("eagle")) else None
+
+
+def is_mtp(spec: Any) -> bool:
+    return str(spec.method).endswith("mtp")
+
+
+def shares_checkpoint(spec: Any) -> bool:
+    return bool(spec.draft_model_config.model == spec.target_model_config.model)
+
+
+def own_weights(spec: Any, names: Iterable[str]) -> list[str]:
+    """Those of a checkpoint's weights that are the draft's, in any family's naming."""
+    if not shares_checkpoint(spec):
+        return list(names)
+    return mtp_weights(names, spec.target_model_config.hf_text_config.num_hidden_layers)
+
+
+def mtp_weights(names: Iterable[str], target_layers: int) -> list[str]:
+    return [
+        name
+        for name in names
+        if _SPEC_NAME.search(name) or ((at := _LAYER.match(name)) and int(at[1]) >= target_layers)
+    ]

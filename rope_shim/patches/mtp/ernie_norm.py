@@ -1,0 +1,60 @@
+"""Puts ERNIE 4.5's draft through the target's final norm, as Baidu's own code does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.probing import Finding
+
+WEIGHT = "model.norm.weight"
+
+
+def apply(target: Target) -> None:
+    @target.wrap("ErnieMTP.load_weights")
+    def with_norm(original: Function, draft: Any, weights: Iterable[Any]) -> Any:
+        def passing() -> Iterator[Any]:
+            for name, weight in weights:
+                if name == WEIGHT:
+                    _keep(draft, weight)
+                    target.acted(changes_keys=False)
+                yield name, weight
+
+        return original(draft, passing())
+
+    @target.wrap("ErnieMTP.compute_logits")
+    def normed(
+        original: Function, draft: Any, hidden_states: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if (gains := getattr(draft, "final_gains", None)) is not None:
+            state = hidden_states.float()
+            state = state * torch.rsqrt(state.square().mean(-1, True) + draft.config.rms_norm_eps)
+            hidden_states = state.to(hidden_states.dtype) * gains
+        return original(draft, hidden_states, *args, **kwargs)
+
+
+def _keep(draft: Any, weight: torch.Tensor) -> None:
+    """In place after the first time, since a captured graph holds its address."""
+    if not hasattr(draft, "final_gains"):
+        like = next(iter(draft.model.layers.values())).mtp_emb_norm.weight
+        draft.register_buffer("final_gains", torch.empty_like(like.data), persistent=False)
+    draft.final_gains.copy_(weight)
+
+
+def probe() -> Finding:
+    from rope_shim.compat.signatures import accepted
+    from rope_shim.probing import reference
+    from rope_shim.probing.fixtures import checkpoints, speculating
+
+    config, weights = checkpoints.ernie()
+    with speculating.server(config, weights) as server:
+        draft, state = server.load_draft(), 5 * weights["lm_head.weight"][:3]
+    draft.model.logits_processor.forward = lambda head, hidden, *_: hidden
+    more = accepted(draft.compute_logits, {"sampling_metadata": None})
+    want = state.double() / state.double().square().mean(-1, True).sqrt() * weights[WEIGHT]
+    return Finding.measured(
+        reference.relative_error(draft.compute_logits(state, **more), want), 0.02
+    )

@@ -1,0 +1,38 @@
+"""Has ERNIE 4.5's draft, built from Llama's layer, pair neighbours as its target does."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from rope_shim.compat.get_rope import Call, holding, on_get_rope
+from rope_shim.core.swaps import Function, Target
+from rope_shim.probing import Finding
+
+_in_draft: ContextVar[bool] = ContextVar("building ERNIE's draft", default=False)
+
+
+def apply(target: Target) -> None:
+    @target.wrap("ErnieMultiTokenPredictorLayer.__init__")
+    def noted(original: Function, *args: Any, **kwargs: Any) -> None:
+        with holding(_in_draft, True):
+            original(*args, **kwargs)
+
+
+def apply_to_ropes(target: Target) -> None:
+    on_get_rope(target, _pair_neighbours)
+
+
+def _pair_neighbours(call: Call) -> None:
+    if _in_draft.get() and call.spec.neox:
+        call.amend(is_neox_style=False)
+        call.acted(changes_keys=False)
+
+
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import checkpoints, speculating
+
+    with speculating.server(*checkpoints.ernie()) as server:
+        rope = server.load_draft().model.layers["1"].mtp_block.self_attn.rotary_emb
+    pairs = "halves" if rope.is_neox_style else "neighbours"
+    return Finding.check(not rope.is_neox_style, f"the draft pairs {pairs}")

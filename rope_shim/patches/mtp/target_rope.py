@@ -1,0 +1,56 @@
+"""Gives an MTP draft its target's rope and length, which overrides have changed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rope_shim.compat import speculation
+from rope_shim.core.swaps import Function, Target
+from rope_shim.core.tolerance import tolerated
+from rope_shim.patches.config import _parsed
+from rope_shim.patches.config._settings import NEW, OLD, THETA, TRAINED
+from rope_shim.probing import Finding
+
+LENGTH = "max_position_embeddings"
+
+
+def apply(target: Target) -> None:
+    @target.wrap("SpeculativeConfig.__post_init__")
+    def following(original: Function, spec: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(spec, *args, **kwargs)
+        with tolerated(target.patch_id, "give the draft its target's rope"):
+            has_draft = speculation.is_mtp(spec) and spec.draft_model_config is not None
+            if has_draft and speculation.shares_checkpoint(spec) and _follow(spec):
+                target.acted(changes_keys=False, config=spec.target_model_config.hf_config)
+        return result
+
+
+def _follow(spec: Any) -> bool:
+    served, draft = spec.target_model_config, spec.draft_model_config
+    ours, theirs = (_parsed.language_parts(each.hf_config)[-1] for each in (draft, served))
+    length = min(served.max_model_len, spec.max_model_len or served.max_model_len)
+    is_overridden = any(getattr(served, name, None) for name in ("hf_overrides", OLD, THETA))
+    differs = is_overridden and _parsed.read(ours) != _parsed.read(theirs)
+    if differs:
+        _parsed.write(draft.hf_config, _parsed.read(theirs))
+    if not differs and draft.max_model_len >= length:
+        return False
+    vars(ours).update({key: vars(theirs)[key] for key in (LENGTH, TRAINED) if key in vars(theirs)})
+    draft.max_model_len = length
+    return True
+
+
+def probe() -> Finding:
+    from rope_shim.compat import features
+    from rope_shim.probing.fixtures import checkpoints, configs, speculating
+
+    config, _ = checkpoints.deepseek()
+    yarn = {"rope_type": "yarn", "factor": 4.0, TRAINED: config[LENGTH]}
+    scaling = {NEW: {**yarn, THETA: 1e4}} if features.config_has_rope_parameters() else {OLD: yarn}
+    with speculating.server(
+        config, {}, hf_overrides={**scaling, LENGTH: 4 * config[LENGTH]}
+    ) as server:
+        draft = server.config.speculative_config.draft_model_config
+        found = configs.settings(draft).get("rope_type", "default"), draft.max_model_len
+    right = found == ("yarn", 4 * config[LENGTH])
+    return Finding.check(right, "the draft has a {} rope for {} tokens".format(*found))

@@ -28,8 +28,9 @@ def _answer(request: dict[str, Any], folder: Path, progress: Any) -> dict[str, A
     from rope_shim.checking.by_model import ModelComparison
     from rope_shim.checking.drafts import Draft
     from rope_shim.compat import features
-    from rope_shim.probing.fixtures import world
+    from rope_shim.probing.fixtures import vendors, world
 
+    vendors.register_ropes()
     with world.alone_on_cpu() as vllm_config:
         line = serve_line.read(request["model"], request["flags"], request["options"])
         subject = Subject.read(request["model"], line, features.prefers_mistral_format())

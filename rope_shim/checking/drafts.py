@@ -74,8 +74,8 @@ def _of_ropes(spec: Any, own: Sequence[Any], targets: Sequence[Any]) -> Iterator
 def _alike(first: Any, second: Any) -> bool:
     """The row for position 1 holds every frequency, and the gain."""
     ours, theirs = (each.cos_sin_cache[1].double() for each in (first, second))
-    is_paired_alike = first.is_neox_style == second.is_neox_style
-    return is_paired_alike and ours.shape == theirs.shape and torch.allclose(ours, theirs, 1e-2, 0)
+    is_comparable = first.is_neox_style == second.is_neox_style and ours.shape == theirs.shape
+    return bool(is_comparable and torch.allclose(ours, theirs, rtol=1e-2, atol=0))
 
 
 def _missed(spec: Any, draft: Any, names: Sequence[str]) -> tuple[str, ...]:

@@ -92,6 +92,8 @@ class Oracle:
 
     def reads(self, key: str) -> bool:
         """Whether the model's code, or its config's, so much as mentions this setting."""
+        if (self._whole.config.model_type, key) == ("glm_moe_dsa", "indexer_rope_interleave"):
+            return True  # it always does what the flag asks
         classes = {type(each) for each in (*self._model.modules(), text_part(self._whole.config))}
         homes = {each.__module__ for each in classes if ".models." in each.__module__}
         return any(key in inspect.getsource(sys.modules[home]) for home in homes)

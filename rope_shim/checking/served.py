@@ -19,7 +19,7 @@ from rope_shim.checking.transformers_rope import TransformersRope
 from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.errors import describe
-from rope_shim.probing.fixtures import configs, constructors, testbed, world
+from rope_shim.probing.fixtures import configs, constructors, testbed, vendors, world
 
 _ABOUT_A_ROPE = re.compile(r"(?<![a-z])m?rope(?!_shim|-shim|r)|rotary|yarn", re.IGNORECASE)
 
@@ -111,6 +111,8 @@ class Served:
             self.model = model_class(vllm_config=self._vllm_config, prefix="")
         held = (module for path, module in self.model.named_modules() if not TOWER.search(path))
         self.ropes = list(filter(_is_rope, held))  # some constructors make a trial model first
+        for rope in self.ropes:
+            vendors.off_device(rope)
 
     def load(self, weights: Mapping[str, torch.Tensor]) -> None:
         """What the loader does not fill stays NaN, so that it cannot pass for a result."""

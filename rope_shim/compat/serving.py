@@ -29,3 +29,15 @@ def is_speculating() -> bool:
 
 def draft_tokens() -> int:
     return int(getattr(speculative_config(), "num_speculative_tokens", None) or 0)
+
+
+def is_in_tree(model_config: Any) -> bool:
+    """Whether vLLM's own code serves it, and not a class that a plugin has registered."""
+    from vllm.model_executor.models import ModelRegistry
+
+    names = getattr(model_config.hf_config, "architectures", None) or ()
+    entry = next((ModelRegistry.models[n] for n in names if n in ModelRegistry.models), None)
+    home = getattr(entry, "module_name", None) or getattr(
+        getattr(entry, "model_cls", None), "__module__", ""
+    )
+    return str(home).startswith("vllm.")

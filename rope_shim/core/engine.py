@@ -79,12 +79,20 @@ class Engine:
         self._enforce()
 
     def audit(self) -> None:
-        """Fails each patch whose target another library has replaced since."""
+        """Withdraws each patch whose target another library has replaced since.
+
+        A vendor's plugin has every right to, so beside one that is no failure.
+        """
+        state = State.STOOD_DOWN if self._is_beside_plugin() else State.FAILED
         for outcome in self._ledger.outcomes():
             if lost := self.swaps.lost(outcome.patch.id):
                 reason = f"{lost[0]} was replaced after patching"
-                self._withdraw(outcome.patch.id, State.FAILED, reason)
+                self._withdraw(outcome.patch.id, state, reason)
         self._enforce()
+
+    def _is_beside_plugin(self) -> bool:
+        platform = getattr(self._watcher.loaded("vllm.platforms"), "current_platform", None)
+        return platform is not None and not type(platform).__module__.startswith("vllm.")
 
     def freeze(self) -> None:
         self._frozen = True

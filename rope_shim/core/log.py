@@ -11,6 +11,7 @@ import sys
 from rope_shim.core.errors import printable
 
 _VLLM_CONFIG = "VLLM_LOGGING_CONFIG_PATH"
+_outlet = logging.getLogger("rope_shim")  # a host that adds a handler to this gets a copy
 
 
 class _Handler(logging.Handler):
@@ -24,6 +25,9 @@ class _Handler(logging.Handler):
         """Takes no lock, since the host's handlers may import."""
         with contextlib.suppress(Exception):  # a daemon may have no stderr, or a closed one
             record.msg, record.args = printable(record.getMessage()), None
+            for listener in _outlet.handlers:
+                if record.levelno >= listener.level:
+                    listener.handle(record)
             if host := _configured_logger():
                 waiting, self._early = [*self._early, record], []
                 for each in waiting:

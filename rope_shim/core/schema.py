@@ -14,7 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from rope_shim.core.errors import did_you_mean
 from rope_shim.core.patch import EVIDENCE, KINDS, Hook
 
-DEVICES = ("cpu", "cuda", "rocm", "xpu", "npu", "hpu", "rbln", "tpu")
+DEVICES = ("cpu", "cuda", "maca", "rocm", "xpu", "npu", "hpu", "rbln", "tpu")
 REQUIRED = ("version", "summary", "module", "requires", "hooks")
 MAX_ITEMS = 50  # in one patch's hooks, or its packages: each is looked for on disk
 _IMPORT_NAME = r"[A-Za-z_]\w*(?:\.\w+)*"

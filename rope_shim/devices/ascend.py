@@ -45,7 +45,8 @@ class AscendKernel(Backend):
     def fits(self, query: torch.Tensor, key: torch.Tensor, layout: Layout) -> bool:
         dtype, head_size, width, _ = layout
         heads = (query.shape[1] + key.shape[1]) // head_size
-        return bool(key.shape[1] and (5 * heads + 4) * width * dtype.itemsize <= _ON_CHIP_BYTES)
+        size = 4 if dtype == torch.bfloat16 else dtype.itemsize  # the op widens that to float32
+        return bool(key.shape[1] and (5 * heads + 4) * width * size <= _ON_CHIP_BYTES)
 
     def launch(
         self,

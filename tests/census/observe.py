@@ -4,6 +4,7 @@ Compares each form of each variant or, given no folder, lists the architectures.
 """
 
 import gc
+import importlib
 import json
 import pickle
 import shutil
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from rope_shim.checking import diagnosis, served
 from rope_shim.checking.observation import NotCompared
-from rope_shim.probing.fixtures import world
+from rope_shim.probing.fixtures import vendors, world
 
 
 def architectures():
@@ -71,6 +72,8 @@ def observe(vllm_config, source, folder):
 def main(output, home, *names):
     gc.set_threshold(100_000)
     seen = {}
+    importlib.import_module("vllm.platforms")
+    vendors.register_ropes()
     with tempfile.TemporaryDirectory() as scratch, world.alone_on_cpu() as config:
         for name in names:
             print(name, file=sys.stderr, flush=True)

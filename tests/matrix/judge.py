@@ -6,9 +6,10 @@ from tests.matrix import sweep_judge
 from tests.matrix.digests import HOST
 
 # An opt-in that does the work of others too, and so must be off for them to be missed.
-SUPERSEDES = {"ascend.all-rotary": "ascend.*", "gaudi.all-rotary": "gaudi.*"}
+SUPERSEDES = {"ascend.all-rotary": "ascend.[mor]*", "gaudi.all-rotary": "gaudi.*"}
 # Their probes call what this device or this model would not be given, so other tests cover this.
 ACTS_BEYOND_ITS_PROBE = {
+    "ascend.optional-key",
     "mrope.ernie-dispatch",
     "mrope.triton-gptj",
     "mtp.qwen-fused-names",

@@ -59,8 +59,15 @@ def divert_plain(target: Target, class_name: str, is_faulty: Function) -> None:
             return original(*call, *more, **options)
         neox = rope.is_neox_style if is_neox_style_override is None else is_neox_style_override
         if offsets is not None or is_faulty(rope, positions, query, key, neox):
-            return _fused.forward(BACKEND, *call)
+            turned = _fused.forward(BACKEND, *call)
+            return tuple(map(_in_place, (query, key), turned))
         return original(*call)
+
+
+def _in_place(given: Any, turned: Any) -> Any:
+    """The vendor's op overwrites a contiguous input, and its DFlash reads only that."""
+    may_overwrite = given is not None and given.is_contiguous() and not given.requires_grad
+    return given.copy_(turned) if may_overwrite else turned
 
 
 def prepare_plain(target: Target, note: Function) -> None:

@@ -108,7 +108,7 @@ def _seconds(videos: Any, outputs: Mapping[str, Any], config: Any) -> torch.Tens
     longest = config.get_text_config().max_position_embeddings / vision.tokens_per_second
     for number, video in enumerate(videos):
         if isinstance(video, tuple):
-            frames = len(getattr(video[0], "media", video[0]))
+            frames = len(video[0].media if hasattr(video[0], "media") else video[0])
             duration = min(video[1]["duration"], longest / len(videos))
             seconds[number] = vision.temporal_patch_size * duration / frames
     return seconds

@@ -19,10 +19,10 @@ def apply_to_config(target: Target) -> None:
 
 
 def apply(target: Target) -> None:
-    @target.wrap("Step3p5MTP.__init__")
+    @target.wrap("Step3p5AMultiTokenPredictor.__init__")
     def with_all_types(original: Function, draft: Any, *, vllm_config: Any, **kwargs: Any) -> None:
         """Only for the constructor: transformers wants as many types as the target has layers."""
-        fields = vars(vllm_config.model_config.hf_text_config)
+        fields = vars(vllm_config.model_config.hf_config)
         kept = fields.get(TYPES)
         if ALL_TYPES in fields:
             fields[TYPES] = fields[ALL_TYPES]

@@ -102,7 +102,8 @@ def _marked(context: Any, starts: torch.Tensor) -> Iterator[Any]:
         starts = starts.long().cummax(0).values  # some runners pad with -1 or 1
         for marks in buffers:
             inside = starts * (starts < len(marks) - 1)
-            marks.index_fill_(0, inside.to(marks.device), True)
+            # Not `index_fill_`, which on an NPU reads each index on the host.
+            marks.scatter_(0, inside.to(marks.device), True)
     try:
         with context as entered:
             yield entered

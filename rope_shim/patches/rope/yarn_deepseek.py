@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-from rope_shim.compat.get_rope import Call
-from rope_shim.core.swaps import Target
+from typing import Any
+
+import torch
+
+from rope_shim.compat.get_rope import Call, being_built
+from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.rope._ramp import honour_truncate
 from rope_shim.probing import Finding, in_vllm
+from rope_shim.rotary import scaling
 
 KIND = "deepseek_yarn"
 
 
 def apply(target: Target) -> None:
     honour_truncate(target, KIND, _amend)
+
+
+def apply_to_ascend(target: Target) -> None:
+    """vllm-ascend's subclass has a copy of the ramp."""
+
+    @target.wrap("AscendDeepseekScalingRotaryEmbedding._yarn_find_correction_range")
+    def unrounded(original: Function, rope: Any, *args: Any) -> Any:
+        spec = being_built()
+        if spec is None or spec.get("truncate", True):
+            return original(rope, *args)
+        return tuple(torch.tensor(float(end)) for end in scaling.unrounded_ramp(*args))
 
 
 def _amend(call: Call) -> None:

@@ -1,0 +1,35 @@
+"""Lets a query be rotated alone on the 910B and A3, as Gemma 4's draft does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.ascend import _diversion
+from rope_shim.probing import Finding
+
+
+def apply(target: Target) -> None:
+    _diversion.require_chip(on_310p=False)
+
+    @target.wrap("AscendRotaryEmbedding.forward_oot")
+    def with_spare_key(
+        original: Function,
+        rope: Any,
+        positions: Any,
+        query: Any,
+        key: Any = None,
+        *more: Any,
+        **options: Any,
+    ) -> Any:
+        if key is not None:
+            return original(rope, positions, query, key, *more, **options)
+        spare = query.new_zeros(query.shape[0], rope.head_size)
+        return original(rope, positions, query, spare, *more, **options)[0], None
+
+
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import ascend
+
+    ascend.require_chip(on_310p=False)
+    return ascend.worst({"no key": lambda: ascend.run_plain(with_key=False)})

@@ -1,0 +1,42 @@
+"""Has vllm-ascend's YaRN take every setting that vLLM's does, with the same default."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from rope_shim.compat.get_rope import holding
+from rope_shim.compat.signatures import accepts
+from rope_shim.core.swaps import Function, Target
+from rope_shim.probing import Finding, defect_if_raises
+
+_passed_round: ContextVar[Mapping[str, Any] | None] = ContextVar("refused settings", default=None)
+
+
+def apply(target: Target) -> None:
+    @target.wrap("AscendYaRNRotaryEmbedding.__init__")
+    def as_vllms(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
+        refused = {name: kwargs.pop(name) for name in list(kwargs) if not accepts(original, name)}
+        is_unrounded_by_default = accepts(original, "truncate") and "truncate" not in kwargs
+        if is_unrounded_by_default:
+            kwargs["truncate"] = True
+        with holding(_passed_round, refused):
+            original(rope, *args, **kwargs)
+        if refused or is_unrounded_by_default:
+            target.acted(changes_keys=True, rope=rope)
+
+    @target.wrap("YaRNScalingRotaryEmbedding.__init__")
+    def with_those(original: Function, *args: Any, **kwargs: Any) -> None:
+        original(*args, **{**kwargs, **(_passed_round.get() or {})})
+
+
+def probe() -> Finding:
+    from rope_shim.probing.fixtures import ascend, ropes
+
+    findings = []
+    for settings in ({}, {"truncate": False}):
+        with ascend.fresh_worker() as ops, defect_if_raises(TypeError):
+            rope = ascend.yarn(ops, ropes.YARN, **settings)
+        findings.append(ropes.measure(rope.forward_native, ropes.YARN.but(**settings)))
+    return ropes.worst(*findings)

@@ -73,6 +73,6 @@ def probe() -> Finding:
     whole = SimpleNamespace(
         model_config=SimpleNamespace(hf_text_config=settings), quant_config=None
     )
-    whole.cache_config = None
+    whole.cache_config = SimpleNamespace(sliding_window=None)
     block = layers.build("mimo_v2", "MiMoV2FlashDecoderLayer", settings, vllm_config=whole)
     return ropes.measure(block.self_attn.rotary_emb, spec)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from rope_shim.core import manifest, schema, shipped
 from rope_shim.core.errors import ConfigError
 
+PREFIXES = "config model rope mrope media mtp ascend gaudi rbln".split()
 RAMP = '[patches."mrope.yarn-ramp"]\n'
 OFF = f"# for the canary\n{RAMP}enabled = false\n"
 NEW = '[patches."site.fix"]\nversion = 1\nsummary = "s"\nmodule = "fix.py"\nhooks = ["vllm.a"]\n'
@@ -115,8 +116,10 @@ def test_a_shipped_patch_is_fully_described(patch):
     source = shipped.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
     for function in ("probe", *(patch.function_for(hook.module) for hook in patch.hooks)):
         assert f"def {function}(" in source.read_text()
-    assert patch.id.split(".")[0] in ("rope", "mrope", "mtp", "ascend", "gaudi", "rbln")
-    assert all((patch.details, patch.acts, patch.upstream, patch.evidence != "none"))
+    assert patch.id.split(".")[0] in PREFIXES
+    assert all((patch.details, patch.acts, patch.upstream))
+    # Its fault has been reported only on GPUs, so no test here can fail without it.
+    assert (patch.evidence == "none") == (patch.id == "mrope.interleaved-compile")
     assert not patch.replaces, "it is generated"
     assert "{" not in patch.upstream
     assert all(link.startswith("https://github.com/") for link in patch.links)

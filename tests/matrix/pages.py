@@ -37,6 +37,7 @@ def catalogue(patches, replaces):
     ]
     for patch in patches.values():
         test = _code([patch.test]) if patch.test else "its probe"
+        tested = f"{EVIDENCE[patch.evidence]}, by {test}"
         facts = {
             "Version": str(patch.version),
             "Kind": f"{patch.kind}, {'on by default' if patch.default else 'opt-in'}",
@@ -49,7 +50,7 @@ def catalogue(patches, replaces):
             "Needs": _code(patch.needs),
             "Comes after": _code(patch.after),
             "Replaces": _code(replaces[patch.id]),
-            "Tested on": f"{EVIDENCE[patch.evidence]}, by {test}",
+            "Tested on": "no hardware with the fault" if patch.evidence == "none" else tested,
             "Upstream": " ".join([patch.upstream, *(f"<{link}>" for link in patch.links)]),
         }
         lines += ["", f"## {patch.id}", "", _fill(f"{patch.summary}. {patch.details}"), ""]

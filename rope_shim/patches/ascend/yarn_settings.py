@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from rope_shim.compat.get_rope import holding
-from rope_shim.compat.signatures import accepts
+from rope_shim.compat.signatures import accepted
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, defect_if_raises
 
@@ -17,13 +17,11 @@ _passed_round: ContextVar[Mapping[str, Any] | None] = ContextVar("refused settin
 def apply(target: Target) -> None:
     @target.wrap("AscendYaRNRotaryEmbedding.__init__")
     def as_vllms(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
-        refused = {name: kwargs.pop(name) for name in list(kwargs) if not accepts(original, name)}
-        is_unrounded_by_default = accepts(original, "truncate") and "truncate" not in kwargs
-        if is_unrounded_by_default:
-            kwargs["truncate"] = True
+        taken = accepted(original, {"truncate": True, **kwargs})
+        refused = {name: value for name, value in kwargs.items() if name not in taken}
         with holding(_passed_round, refused):
-            original(rope, *args, **kwargs)
-        if refused or is_unrounded_by_default:
+            original(rope, *args, **taken)
+        if taken != kwargs:
             target.acted(changes_keys=True, rope=rope)
 
     @target.wrap("YaRNScalingRotaryEmbedding.__init__")

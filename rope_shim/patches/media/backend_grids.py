@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from rope_shim.compat.signatures import accepts
+from rope_shim.compat.signatures import accepted
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
@@ -24,7 +24,7 @@ def apply(target: Target) -> None:
 def _without_empty_grids(get_rope_index: Function) -> Function:
     def call(**given: Any) -> Any:
         given = {k: None if k.endswith("_thw") and not len(v) else v for k, v in given.items()}
-        return get_rope_index(**{k: v for k, v in given.items() if accepts(get_rope_index, k)})
+        return get_rope_index(**accepted(get_rope_index, given))
 
     return call
 

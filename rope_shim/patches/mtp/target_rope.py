@@ -47,10 +47,11 @@ def probe() -> Finding:
     config, _ = checkpoints.deepseek()
     yarn = {"rope_type": "yarn", "factor": 4.0, TRAINED: config[LENGTH]}
     scaling = {NEW: {**yarn, THETA: 1e4}} if features.config_has_rope_parameters() else {OLD: yarn}
-    with speculating.server(
-        config, {}, hf_overrides={**scaling, LENGTH: 4 * config[LENGTH]}
-    ) as server:
-        draft = server.config.speculative_config.draft_model_config
-        found = configs.settings(draft).get("rope_type", "default"), draft.max_model_len
-    right = found == ("yarn", 4 * config[LENGTH])
-    return Finding.check(right, "the draft has a {} rope for {} tokens".format(*found))
+    length = 4 * config[LENGTH]
+    for kind, settings in (("yarn", scaling), ("default", {})):
+        with speculating.server(config, {}, hf_overrides={**settings, LENGTH: length}) as server:
+            draft = server.config.speculative_config.draft_model_config
+            found = configs.settings(draft).get("rope_type", "default"), draft.max_model_len
+        if found != (kind, length):
+            return Finding.check(False, "the draft has a {} rope for {} tokens".format(*found))
+    return Finding.check(True, "the draft has its target's rope and length")

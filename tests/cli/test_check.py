@@ -61,11 +61,57 @@ def test_a_deliberate_difference_is_listed_and_exits_0_and_no_remote_code_runs(t
     assert not (tmp_path / "ran").exists()
 
 
+def report_of(release, model, *args, **variables):
+    process = check(release, model, "--json", *args, **variables)
+    assert process.stdout, process.stderr
+    return process.returncode, json.loads(process.stdout)
+
+
+def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
+    model = folder_with(tmp_path, {**LLAMA, "rope_theta": 5e5})
+    flags = ["-tp", "8", "--trust-remote-code", "--port", "9", "--max-model-len", "auto"]
+    flags += ["--hf-overrides", json.dumps({"rope_parameters": yarn})]
+    code, report = report_of("0.18.0", model, *flags, ROPE_SHIM_DISABLE="config.overrides")
+    assert (code, report["comparison"], report["max_model_len"]) == (1, "model", 16384)
+    assert report["faults"]["patched"][0]["cause"] == "theta"
+    assert report["cures"] == ["take config.overrides out of ROPE_SHIM_DISABLE"]
+
+
+def test_a_setting_that_nothing_reads_is_unchecked_and_strict_exits_1(tmp_path):
+    code, report = report_of(
+        "0.13.0", folder_with(tmp_path, {**LLAMA, "rope_twist": 3}), "--strict"
+    )
+    assert (code, report["patched"]) == (1, "unchecked")
+    assert "rope_twist" in report["unchecked_because"][0]
+
+
+def test_mistrals_format(tmp_path):
+    yarn = {"factor": 4, "original_max_position_embeddings": 1024, "apply_scale": False}
+    params = {"dim": 4096, "n_layers": 2, "head_dim": 128, "n_heads": 32, "n_kv_heads": 8}
+    params.update(hidden_dim=14336, vocab_size=32768, norm_eps=1e-5, rope_theta=1e6, yarn=yarn)
+    (tmp_path / "params.json").write_text(json.dumps({**params, "max_position_embeddings": 4096}))
+    _, report = report_of("0.11.0", tmp_path)
+    assert (report["stock"], report["patched"], report["comparison"]) == ("wrong", "right", "model")
+
+
+def test_a_drafts_patches_are_named_and_a_checkpoint_without_it_is_not_right(tmp_path):
+    glm = {**LLAMA, "architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe"}
+    model = folder_with(tmp_path, {**glm, "head_dim": 128, "num_nextn_predict_layers": 1})
+    names = {"weight_map": {"model.layers.0.input_layernorm.weight": "one.safetensors"}}
+    (model / "model.safetensors.index.json").write_text(json.dumps(names))
+    _, report = report_of("0.11.0", model)
+    assert "mtp.recycle-glm" in report["patches"]
+    assert report["mtp"]["patched"] == ["the checkpoint has no MTP weights"]
+    assert report["patched"] == "unchecked"
+
+
 @pytest.mark.parametrize(
     ("content", "args", "cause"),
     [
         (None, [], "No such file"),
         ('{"a": ', [], "is not valid JSON"),
+        ("GGUF\x03", [], "is GGUF"),
         ("[]", [], "is not a JSON object"),
         pytest.param("[" * 500_000, [], "nested too deeply", id="deep"),
         pytest.param(" " * 10_000_001, [], "is over 10 MB", id="large"),

@@ -11,11 +11,12 @@ SCRIPTS = Path(__file__).with_name("scripts")
 
 
 class Engine:
-    def __init__(self, environment, scratch):
-        self.environment, self.scratch = environment, scratch
+    def __init__(self, environment, scratch, **variables):
+        self.environment, self.scratch, self._variables = environment, scratch, variables
 
     def attempt(self, script, job, launcher=(), **variables):
-        variables = {"PYTHONPATH": SCRIPTS, "VLLM_CACHE_ROOT": self.scratch / "cache", **variables}
+        usual = {"PYTHONPATH": SCRIPTS, "VLLM_CACHE_ROOT": self.scratch / "cache"}
+        variables = {**usual, **self._variables, **variables}
         return self.environment.run(
             SCRIPTS / script, json.dumps(job), launcher=launcher, **variables
         )
@@ -31,6 +32,13 @@ class Engine:
 def engine(tmp_path_factory):
     environment = environments.engine().install_shim(environments.shim_wheel())
     return Engine(environment, tmp_path_factory.mktemp("engine"))
+
+
+@pytest.fixture(scope="session")
+def older_engine(tmp_path_factory):
+    environment = environments.older_engine().install_shim(environments.shim_wheel())
+    libraries = environments.older_engines_libraries(environment)
+    return Engine(environment, tmp_path_factory.mktemp("older"), LD_PRELOAD=libraries)
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,7 @@ def apply(target: Target) -> None:
 def probe() -> Finding:
     from rope_shim.probing.fixtures import checkpoints, speculating
 
-    with speculating.server(*checkpoints.deepseek()) as server, defect_if_raises(KeyError):
+    checkpoint = checkpoints.deepseek(low_rank_query=True)
+    with speculating.server(*checkpoint) as server, defect_if_raises(KeyError):
         server.load_draft()
     return Finding.check(True, "the draft is built and loaded")

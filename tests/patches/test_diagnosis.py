@@ -1,0 +1,65 @@
+"""Faults planted in a real miniature are caught, and named rightly."""
+
+import pytest
+
+from rope_shim.checking.by_model import ModelComparison
+from rope_shim.checking.serve_line import ServeLine
+from rope_shim.checking.subject import Subject
+from rope_shim.compat import features
+from rope_shim.compat.get_rope import on_get_rope
+from rope_shim.core.swaps import Swaps, Target
+from rope_shim.probing.fixtures import configs, world
+
+QWEN3 = {
+    **configs.LLAMA,
+    "architectures": ["Qwen3ForCausalLM"],
+    "model_type": "qwen3",
+    "num_hidden_layers": 3,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "rope_theta": 1e6,
+}
+ALL = ("0", "1", "2")
+
+
+def in_layer_one(call):
+    if ".1." in call.caller.values["prefix"]:
+        call.set_theta(1e4)
+
+
+def louder(call):
+    call.caller.layer.scaling *= 1.5
+
+
+PLANTED = {
+    "pairing": (lambda call: call.amend(is_neox_style=False), ALL, "paired"),
+    "scale": (louder, ALL, "1.50 times"),
+    "theta": (in_layer_one, ("1",), "theta is 1e+04, where 1e+06"),
+    "width": (lambda call: call.set_share(0.5), ALL, "32 dimensions turn, where 64"),
+    "length": (lambda call: call.set_rows(lambda stock: 100, 100), (), "position 1,023"),
+}
+
+
+@pytest.fixture(scope="module")
+def comparison(tmp_path_factory):
+    with world.alone_on_cpu() as config:
+        subject = Subject("config.json", QWEN3, ServeLine())
+        yield ModelComparison(subject, config, tmp_path_factory.mktemp("miniature"))
+
+
+def test_with_nothing_planted_the_whole_model_is_right(comparison):
+    result = comparison.run()
+    assert (result.verdict, result.method) == ("right", "model")
+
+
+@pytest.mark.parametrize("cause", PLANTED)
+def test_a_planted_fault(comparison, cause):
+    plant, layers, words = PLANTED[cause]
+    swaps = Swaps()
+    on_get_rope(Target(features.rotary_module(), swaps, "planted", 0), plant)
+    try:
+        (fault,) = comparison.run().faults
+    finally:
+        swaps.undo("planted")
+    assert (fault.cause, fault.layers) == (cause, layers)
+    assert words in fault.detail

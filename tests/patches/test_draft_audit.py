@@ -1,0 +1,155 @@
+"""The audit is silent on a right load, and names what is wrong with any other."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from rope_shim.core.errors import Refusal
+from rope_shim.probing import NotApplicable
+from rope_shim.probing.fixtures import checkpoints, speculating, testbed
+from rope_shim.probing.switches import switched, switched_off
+from tests.patches.conftest import requires
+from tests.patches.draft_families import FAMILIES
+
+pytestmark = requires("mtp.audit")
+LAYER = "model.layers.1"
+# vLLM then skips its own check of the weights, as it does for most published MTP checkpoints.
+QUANTISED = {"quantization_config": checkpoints.int8("re:.*")}
+
+
+def said_of(make, change=lambda weights: None, more=QUANTISED, speculative=None):
+    try:
+        config, weights = make()
+        change(weights)
+        with speculating.server({**config, **more}, weights, speculative) as server:
+            return server.complaints(server.attach_draft)
+    except NotApplicable as reason:
+        pytest.skip(str(reason))
+
+
+def without(ending):
+    return lambda weights: weights.pop(next(name for name in weights if name.endswith(ending)))
+
+
+@pytest.mark.parametrize("more", [{}, QUANTISED], ids=["plain", "quantised"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_right_checkpoint_loads_in_silence(family, more):
+    assert said_of(FAMILIES[family], more=more) == ""
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_missing_matrix_is_named(family):
+    said = said_of(FAMILIES[family], without("o_proj.weight"))
+    assert "nothing filled" in said
+    assert "o_proj.weight" in said
+
+
+@pytest.mark.parametrize(
+    ("family", "ending", "parameter"),
+    [("ERNIE 4.5", "k_proj.weight", "qkv_proj"), ("GLM-4.5", "experts.1.down_proj.weight", "w2_")],
+)
+def test_a_missing_part_of_a_fused_parameter_is_named(family, ending, parameter):
+    assert parameter in said_of(FAMILIES[family], without(ending))
+
+
+def test_a_checkpoint_with_no_mtp_weights():
+    def strip(weights):
+        for name in [name for name in weights if "mtp" in name]:
+            del weights[name]
+
+    assert "has no MTP weights" in said_of(checkpoints.ernie, strip)
+
+
+def test_floats_cast_to_integers_are_named_and_the_patch_prevents_it():
+    everything = {"quantization_config": checkpoints.int8()}
+    assert said_of(checkpoints.ernie, more=everything) == ""
+    with switched_off("mtp.unquantised"):
+        try:
+            said = said_of(checkpoints.ernie, more=everything)
+        except (AttributeError, RuntimeError, TypeError):
+            pytest.skip("this release has no int8 layer for a CPU")
+    assert "floats were cast" in said or "kernel" in said
+
+
+def test_a_layer_that_is_really_quantised_stays_so():
+    from rope_shim.patches.mtp.unquantised import is_stored_plain
+
+    types = {
+        "mtp.fc.weight": "BF16",
+        "mtp.layers.0.self_attn.q_proj.weight": "I8",
+        "mtp.layers.0.self_attn.q_proj.weight_scale": "BF16",
+        "mtp.layers.0.mlp.shared_expert.gate_proj.weight": "BF16",
+        "mtp.layers.0.mlp.experts.0.gate_proj.weight": "F8_E4M3",
+    }
+    plain = ["model.fc", "model.layers.0.mlp.shared_expert.gate_up_proj"]
+    quantised = ["model.layers.0.self_attn.qkv_proj", "model.layers.0.mlp.experts", ""]
+    assert [name for name in (*plain, *quantised) if is_stored_plain(name, types)] == plain
+
+
+def test_an_unused_weight_is_named_unless_its_whole_layer_is_left_out():
+    from rope_shim.patches.mtp.audit import unused_weights
+
+    names = [f"model.layers.{n}.{each}.weight" for n in (61, 62) for each in ("enorm", "other")]
+    assert unused_weights(names, {names[0]}) == [names[1]]
+    assert unused_weights(names, set()) == names
+
+
+def test_strict_mode_refuses():
+    config, weights = checkpoints.deepseek()
+    del weights[f"{LAYER}.enorm.weight"]
+    with (
+        switched(ROPE_SHIM_STRICT="1"),
+        speculating.server({**config, **QUANTISED}, weights) as server,
+        pytest.raises(Refusal, match="enorm"),
+    ):
+        server.load_draft()
+
+
+def test_a_later_load_in_buckets_is_not_audited():
+    from vllm.model_executor.model_loader import get_model_loader
+
+    config, weights = checkpoints.deepseek()
+    del weights[f"{LAYER}.enorm.weight"]
+    with speculating.server({**config, **QUANTISED}, weights) as server:
+        draft, spec = server.load_draft(), server.config.speculative_config
+        loader = get_model_loader(server.config.load_config)
+        assert not server.complaints(lambda: loader.load_weights(draft, spec.draft_model_config))
+
+
+def test_an_eagle_draft_is_audited_too_and_gets_rows_for_the_served_length(tmp_path):
+    target = {**checkpoints.SIZES, "architectures": ["LlamaForCausalLM"], "model_type": "llama"}
+    del target["num_nextn_predict_layers"]
+    layer = checkpoints.under("layers.0", checkpoints.ATTENTION, checkpoints.MLP)
+    norm = {"layers.0.post_attention_layernorm": checkpoints.ROW, "fc": (128, 256)}
+    (tmp_path / "config.json").write_text(json.dumps({**target, "torch_dtype": "bfloat16"}))
+    served = {**target, "max_position_embeddings": 1024}, checkpoints.filled(checkpoints.TRUNK)
+    eagle = {"method": "eagle", "model": str(tmp_path)}
+
+    save_file(checkpoints.filled(layer, norm), tmp_path / "model.safetensors")
+    assert said_of(lambda: served, more={}, speculative=eagle) == ""
+    with speculating.server(*served, eagle) as server:
+        assert len(server.load_draft().model.layers[0].self_attn.rotary_emb.cos_sin_cache) >= 1024
+    save_file(checkpoints.filled(layer), tmp_path / "model.safetensors")
+    assert "fc.weight" in said_of(lambda: served, more={}, speculative=eagle)
+
+
+def on_one_rank(rank, store, results):
+    from vllm import distributed
+
+    from rope_shim.probing.fixtures import world
+
+    with world.as_cpu_platform(), testbed.vllm_context():
+        distributed.init_distributed_environment(2, rank, f"file://{store}", rank, backend="gloo")
+        distributed.initialize_model_parallel(2, 1, backend="gloo")
+    changes = (lambda weights: None, without("o_proj.weight"))
+    results.put([said_of(checkpoints.deepseek, change) for change in changes])
+
+
+def test_with_two_tensor_parallel_ranks(tmp_path):
+    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    torch.multiprocessing.spawn(on_one_rank, (tmp_path / "store", results), nprocs=2)
+    for right, lacking in (results.get(), results.get()):
+        assert right == ""
+        assert "o_proj.weight" in lacking

@@ -1,0 +1,83 @@
+"""Seeded prompts against the definition of MRoPE's positions."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rope_shim.compat import features
+from rope_shim.core.swaps import Swaps, Target
+from rope_shim.patches.mrope import interleaved_compile
+from rope_shim.probing.fixtures import media, processors, pruning, testbed
+from tests.patches.conftest import requires
+
+SIDE = st.integers(1, 5)
+VIDEO = st.builds(media.Video, st.integers(1, 4), SIDE, SIDE, st.sampled_from([0.25, 1.0, 4.0]))
+PARTS = st.lists(
+    st.integers(1, 4) | st.builds(media.Image, SIDE, SIDE) | VIDEO, min_size=1, max_size=5
+)
+
+
+@requires("media.glm-video")
+@given(PARTS, VIDEO)
+def test_a_glm_prompt_with_video_in_any_order(parts, video):
+    assert media.probe("glm4v", [*parts, video]).outcome == "right"
+
+
+@requires("media.glm-video")
+def test_text_that_mentions_glms_tokens_is_text():
+    config = media.toy_config("glm4v")
+    prompt = media.Prompt()
+    prompt.add_text(config.image_token_id, media.TEXT, config.video_token_id, media.TEXT)
+    rest = media.compose(config, [media.Video(2, 2, 3), 2])
+    prompt = media.Prompt(prompt.tokens + rest.tokens, rest.items, prompt.spans + rest.spans)
+    assert not media.misplaced(
+        *media.positions(media.model_class("glm4v"), config, prompt), prompt.spans
+    )
+
+
+@requires("media.pruned-positions")
+@given(PARTS, st.integers(0, 9))
+@settings(max_examples=12)
+def test_pruning_keeps_positions_whatever_the_chunks_and_the_cache(parts, seed):
+    assert pruning.misplaced(parts, seed) == ""
+
+
+@requires("media.video-seconds")
+class TestFrameRate:
+    @pytest.fixture(scope="class")
+    def served(self):
+        with processors.serving() as served:
+            yield served
+
+    def seconds(self, served, *videos, **options):
+        items = served.process(videos, **options).items
+        return [round(float(each.data["second_per_grid_ts"]), 3) for each in items]
+
+    def test_the_same_frames_at_two_rates_keep_their_own(self, served):
+        videos = (media.Video(2, 2, 2, seconds=each) for each in (4.0, 0.25))
+        assert self.seconds(served, *videos) == [4.0, 0.25]
+
+    def test_a_file_cannot_claim_a_length_beyond_the_table(self, served):
+        (seconds,) = self.seconds(served, media.Video(2, 2, 2, seconds=1e9))
+        assert seconds * 2 <= served.model_config.max_model_len
+
+
+@pytest.mark.parametrize("sections", [[24, 20, 20], [11, 11, 10]])
+def test_a_compiled_graph_of_interleaved_mrope_has_no_strided_write(sections):
+    mrope = getattr(features.rotary_module(), "mrope", None)
+    if not hasattr(mrope, "apply_interleaved_rope"):
+        pytest.skip("this release has no interleaved MRoPE")
+    table, swaps, graphs = testbed.noise(3, 7, sum(sections)), Swaps(), []
+    want = mrope.apply_interleaved_rope(table, sections)
+    interleaved_compile.apply(Target(mrope, swaps, "forced on a CPU", 0))
+    try:
+        keep = lambda graph, inputs: graphs.append(graph.code) or graph  # noqa: E731
+        got = torch.compile(lambda x: mrope.apply_interleaved_rope(x, sections), backend=keep)(
+            table
+        )
+    finally:
+        swaps.undo("forced on a CPU")
+    assert got.equal(want)
+    assert "gather" in graphs[0]
+    assert "setitem" not in graphs[0]

@@ -28,14 +28,15 @@ def with_needs(patches, patch_id):
     return {patch_id}.union(*(with_needs(patches, each) for each in patches[patch_id].needs))
 
 
-def meet(patches, first, second):
+def meet(row, patches, first, second):
     """Whether one patch could change the other's result: by a need, or in the same code."""
-    if first in with_needs(patches, second):
-        return True
-    ours, theirs = (
-        {_area(hook.module) for hook in patches[each].hooks} for each in (first, second)
-    )
-    return bool(ours & theirs)
+
+    def areas(patch):
+        in_force = (hook for hook in patch.hooks if row.uses(hook))
+        return {_area(hook.module) for hook in in_force}
+
+    is_needed = first == second or first in with_needs(patches, second)
+    return is_needed or bool(areas(patches[first]) & areas(patches[second]))
 
 
 def _area(module):
@@ -68,7 +69,7 @@ def plan_processes(row, patches, parts):
             [
                 other
                 for other in (expected if each in parts else to_prove)
-                if meet(patches, each, other)
+                if meet(row, patches, each, other)
             ],
         )
         for each in (expected if to_prove else ())

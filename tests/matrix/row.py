@@ -60,6 +60,10 @@ class Row:
     def is_in_range(self, patch):
         return all(self._within(name, releases) for name, releases in patch.requires.items())
 
+    def uses(self, hook):
+        """Only a hook into vLLM is told apart by release here."""
+        return not hook.module.startswith("vllm.") or self._within("vllm", hook.releases)
+
     def expects(self, patch):
         """Whether the patch should apply, worked out apart from the shim's own planner."""
         return (

@@ -36,8 +36,12 @@ def probe() -> Finding:
 
     if not locate(name := "vllm.models.minimax_m3.nvidia.mtp"):
         raise NotApplicable("this release has no MiniMax-M3")
+    try:
+        module = importlib.import_module(name)
+    except AttributeError:
+        raise NotApplicable("this release's MiniMax-M3 needs its compiled kernels") from None
     layer = testbed.hollow(
-        getattr(importlib.import_module(name), LAYER),
+        getattr(module, LAYER),
         enorm=torch.nn.Identity(),
         hnorm=torch.nn.Identity(),
         eh_proj=lambda both: (both[:, 16:], None),

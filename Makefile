@@ -29,7 +29,7 @@ try: .venv/ready
 	$(RUN) nox -s try -- $(RELEASE)
 
 bench: .venv/ready
-	$(RUN) nox -s bench_mrope bench_startup
+	$(RUN) nox -s bench bench_mrope bench_startup
 
 clean:
 	rm -rf .venv .envs build *.egg-info

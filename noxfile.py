@@ -197,3 +197,15 @@ def bench_mrope(session):
     for script in ("mrope_engine.py", "mrope_layers.py"):
         path = environments.ROOT / "benchmarks" / script
         run_in(session, environment, path, ROPE_SHIM_LOG="warning", VLLM_LOGGING_LEVEL="ERROR")
+
+
+@nox.session
+@nox.parametrize(
+    ("script", "release"),
+    [("positions", "0.18.0"), ("audit", "0.28.0"), ("tables", "0.28.0")],
+    ids=["positions", "audit", "tables"],
+)
+def bench(session, script, release):
+    environment = environments.official(release).install_shim(environments.shim_wheel())
+    path = environments.ROOT / "benchmarks" / f"{script}.py"
+    run_in(session, environment, path, OMP_NUM_THREADS=1, VLLM_LOGGING_LEVEL="ERROR")

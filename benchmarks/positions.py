@@ -36,9 +36,8 @@ def main():
         with switched_off("media.*"):
             stock = seconds(build)
         ratios.append(patched / stock)
-        print(
-            f"{family:16}{stock * 1e3:7.1f}ms{patched * 1e3:7.1f}ms{ratios[-1]:7.2f}{patched / tenth:18.1f}x"
-        )
+        times = f"{stock * 1e3:7.1f}ms{patched * 1e3:7.1f}ms"
+        print(f"{family:16}{times}{ratios[-1]:7.2f}{patched / tenth:18.1f}x")
     return max(ratios) > LIMIT
 
 

@@ -42,9 +42,8 @@ class ModelComparison:
         try:
             whole = self.parse(subject)
         except Exception as error:
-            raise BadInput(
-                f"this vLLM does not accept the model: {served.cause_of(error)}"
-            ) from None
+            cause = _refusal(subject, error)
+            raise BadInput(f"this vLLM does not accept the model: {cause}") from None
         self.served_length: int = whole.max_model_len
         limits.check_length(self.served_length)
         self._filled = _with_defaults(subject, whole)
@@ -155,6 +154,15 @@ class ModelComparison:
         right = not any(set(fault.layers) & set(names) for fault in found.faults)
         exact = all(error <= tolerance(at) for error, at in zip(errors, self.positions))
         return Comparison(right, errors, () if exact else found.differences)
+
+
+def _refusal(subject: Subject, error: Exception) -> str:
+    from vllm.model_executor.models import ModelRegistry
+
+    names = subject.document.get("architectures")
+    if isinstance(names, list) and names and not any(str(n) in ModelRegistry.models for n in names):
+        return f"it has no {names[0]}"
+    return served.cause_of(error)
 
 
 def _with_defaults(subject: Subject, model_config: Any) -> config.Json:

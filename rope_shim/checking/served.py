@@ -19,7 +19,7 @@ from rope_shim.checking.transformers_rope import TransformersRope
 from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.errors import describe
-from rope_shim.probing.fixtures import configs, constructors, testbed, vendors, world
+from rope_shim.probing.fixtures import configs, constructors, vendors, world
 
 _ABOUT_A_ROPE = re.compile(r"(?<![a-z])m?rope(?!_shim|-shim|r)|rotary|yarn", re.IGNORECASE)
 
@@ -143,7 +143,8 @@ class Served:
         offered.update(kv_caches=[None] * 1024, attn_metadata=None)  # before 0.8
         for rope in self.ropes:  # rope.longrope-batch-leak would take each gap for a new request
             if hasattr(rope, "_request_starts"):
-                stack.enter_context(testbed.replaced(rope, "_request_starts", None))
+                stack.callback(setattr, rope, "_request_starts", rope._request_starts)
+                rope._request_starts = None
         with stack, blamed("run the model"), self._current(), set_forward_context(None, config):
             self.model.forward(
                 input_ids=observation.token_ids(tokens),

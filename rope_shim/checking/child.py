@@ -31,6 +31,7 @@ def _answer(request: dict[str, Any], folder: Path, progress: Any) -> dict[str, A
     from rope_shim.probing.fixtures import vendors, world
 
     vendors.register_ropes()
+    vendors.keep_tables_on_cpu()
     with world.alone_on_cpu() as vllm_config:
         line = serve_line.read(request["model"], request["flags"], request["options"])
         subject = Subject.read(request["model"], line, features.prefers_mistral_format())

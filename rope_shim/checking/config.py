@@ -44,7 +44,8 @@ _OUTLASTS_SCALING = (
     "llama_4_scaling_beta",
 )
 _KNOWN_ELSEWHERE = (
-    "qk_rope_head_dim rotary_dim attn_rotary_emb rope_local_base_freq rope_interleave"
+    "qk_rope_head_dim rotary_dim attn_rotary_emb rope_local_base_freq rope_interleave "
+    "ignore_keys_at_rope_validation"
 ).split()
 _ROPY = re.compile(r"(?<![a-z])(m?rope|rotary|yarn|ntk)|temperature_tuning|logn_attn")
 _POSITIVE = (

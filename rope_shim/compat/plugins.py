@@ -1,4 +1,4 @@
-"""The vendors' plugins that bring MTP code of their own."""
+"""The vendors' plugins that bring rotary or MTP code of their own."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from rope_shim.core.packages import find_package
 
 ASCEND_WITH_ROT = ("vllm_ascend", ">=0.17")
 ASCEND_WITH_COPIED_LAYER = ("vllm_ascend", "<0.35")
-ASCEND_WITH_OWN_LAYER = ("vllm_ascend", "==0.11.*")
+ASCEND_WITH_OWN_LAYER = ("vllm_ascend", "<0.12")
 ASCEND_WITH_NORMED_STATE = ("vllm_ascend", ">=0.23")
 RBLN = ("vllm_rbln", "")
+KUNLUN = ("vllm_kunlun", "")
+METAX = ("vllm_metax", "")
 
 
 def installed(name: str, releases: str) -> bool:

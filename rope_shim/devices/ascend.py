@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import importlib
 import sys
+from typing import Any
 
 import torch
 
-from rope_shim.devices.backend import Backend, Layout, Pair
+from rope_shim.devices.backend import Layout, Pair, WideningBackend
 
 _CHIPS = {
     range(200, 206): "310P",
@@ -23,8 +24,8 @@ _CHIPS = {
 _ON_CHIP_BYTES = 192 * 1024
 
 
-class AscendKernel(Backend):
-    """Leaves q and k as they were, though the op overwrites what it is given."""
+class AscendKernel(WideningBackend):
+    """The op overwrites what it is given. It is given copies, unless `overwrite` is asked for."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,6 +49,12 @@ class AscendKernel(Backend):
         size = 4 if dtype == torch.bfloat16 else dtype.itemsize  # the op widens that to float32
         return bool(key.shape[1] and (5 * heads + 4) * width * size <= _ON_CHIP_BYTES)
 
+    def widen(self, table: torch.Tensor, neox: bool) -> Pair:
+        halves = torch.unflatten(table, 1, (2, -1)).transpose(0, 1)
+        doubled = torch.stack((halves, halves), dim=-1 if self._interleaves and not neox else -2)
+        cos, sin = doubled.reshape(2, 1, -1, 1, table.shape[1]).unbind()
+        return cos, sin
+
     def launch(
         self,
         table: torch.Tensor,
@@ -55,39 +62,63 @@ class AscendKernel(Backend):
         key: torch.Tensor,
         head_size: int,
         neox: bool,
+        wide: Pair | None = None,
+        overwrite: bool = False,
     ) -> Pair:
-        width = table.shape[1]
+        """With `overwrite`, and outside a trace, a contiguous input gets its result."""
+        cos, sin = wide or self.widen(table, neox)
         interleave = not neox and self._interleaves
         regroup = not neox and not interleave  # GPT-J's pairs become halves, and back again
-        halves = torch.unflatten(table, 1, (2, -1)).transpose(0, 1)
-        doubled = torch.stack((halves, halves), dim=-1 if interleave else -2)
-        cos, sin = doubled.reshape(2, 1, -1, 1, width).unbind()
-
         heads = [torch.unflatten(each, 1, (-1, head_size)).unsqueeze(0) for each in (query, key)]
-        parts = [each[..., :width] for each in heads]
+        parts = [each[..., : table.shape[1]] for each in heads]
         if regroup:
-            parts = [_transposed(each, (-1, 2)) for each in parts]
-        op = _opaque_op if torch.compiler.is_compiling() else _on_copies
-        turned = list(op(parts[0], parts[1], cos, sin, interleave))
-        if regroup:
-            turned = [_transposed(each, (2, -1)) for each in turned]
-        if width < head_size:
-            turned = [torch.cat((a, b[..., width:]), dim=-1) for a, b in zip(turned, heads)]
-        return turned[0].reshape(query.shape), turned[1].reshape(key.shape)
+            parts = [_as_grid(each, (-1, 2)).reshape(each.shape) for each in parts]
+        if torch.compiler.is_compiling():
+            ours = [False, False]
+            turned = _opaque_op(parts[0], parts[1], cos, sin, interleave)
+        else:
+            ours = [overwrite and each.is_contiguous() for each in heads]
+            parts = [a.contiguous() if regroup or b else _copy(a) for a, b in zip(parts, ours)]
+            turned = _op(parts[0], parts[1], cos, sin, interleave)
+        results = [_joined(*each, regroup) for each in zip(heads, turned, ours)]
+        return results[0].reshape(query.shape), results[1].reshape(key.shape)
 
 
-def _transposed(vectors: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
-    """Reads the last dimension as a grid of this shape, and writes it out column by column."""
-    return torch.unflatten(vectors, -1, grid).transpose(-1, -2).reshape(vectors.shape)
+def _joined(heads: torch.Tensor, turned: torch.Tensor, in_place: bool, regroup: bool) -> Any:
+    """The heads with their turned part put back."""
+    width = turned.shape[-1]
+    if in_place:
+        if regroup:
+            torch.unflatten(heads[..., :width], -1, (-1, 2)).copy_(_as_grid(turned, (2, -1)))
+        elif turned.data_ptr() != heads.data_ptr():
+            heads[..., :width].copy_(turned)
+        return heads
+    if regroup:
+        turned = _as_grid(turned, (2, -1)).reshape(turned.shape)
+    return torch.cat((turned, heads[..., width:]), dim=-1) if width < heads.shape[-1] else turned
+
+
+def _as_grid(vectors: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    """Reads the last dimension as a grid of this shape, and transposes it."""
+    return torch.unflatten(vectors, -1, grid).transpose(-1, -2)
+
+
+def _copy(vectors: torch.Tensor) -> torch.Tensor:
+    return vectors.clone(memory_format=torch.contiguous_format)
+
+
+def _op(
+    query: torch.Tensor, key: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, interleave: bool
+) -> Pair:
+    mode = {"rotary_mode": "interleave"} if interleave else {}
+    query, key = sys.modules["torch_npu"].npu_apply_rotary_pos_emb(query, key, cos, sin, **mode)
+    return query, key
 
 
 def _on_copies(
     query: torch.Tensor, key: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, interleave: bool
 ) -> Pair:
-    copies = [each.clone(memory_format=torch.contiguous_format) for each in (query, key)]
-    mode = {"rotary_mode": "interleave"} if interleave else {}
-    query, key = sys.modules["torch_npu"].npu_apply_rotary_pos_emb(*copies, cos, sin, **mode)
-    return query, key
+    return _op(_copy(query), _copy(key), cos, sin, interleave)
 
 
 # The vendor's op returns its inputs, and its schema does not say so. A compiler that saw it

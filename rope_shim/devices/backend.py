@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 
@@ -64,8 +64,12 @@ class Backend(ABC):
         key: torch.Tensor | None,
         head_size: int,
         neox: bool,
+        **options: Any,
     ) -> QueryAndKey:
-        """Takes q and k in any shape that starts with the tokens. It may overwrite them."""
+        """Takes q and k in any shape that starts with the tokens. It may overwrite them.
+
+        `options` are for `launch`.
+        """
         tokens = table.shape[0]
         if tokens == 0:
             return query, key
@@ -73,7 +77,8 @@ class Backend(ABC):
         # Most kernels insist on a key.
         flat_key = query.new_zeros(tokens, head_size) if key is None else key.reshape(tokens, -1)
         if self.takes(table, flat_query, flat_key, head_size, neox):
-            flat_query, flat_key = self.launch(table, flat_query, flat_key, head_size, neox)
+            call = table, flat_query, flat_key, head_size, neox
+            flat_query, flat_key = self.launch(*call, **options)
         else:
             flat_query = rotate(table, flat_query, head_size, neox)
             flat_key = rotate(table.to(flat_key.dtype), flat_key, head_size, neox)
@@ -116,3 +121,10 @@ class Backend(ABC):
             trouble = describe(failure)
         logger.warning("not using %s for %s: %s", type(self).__name__, layout, trouble)
         return False
+
+
+class WideningBackend(Backend):
+    """Its kernel wants cos and sin as wide as a head. `launch` takes those ready made as `wide`."""
+
+    @abstractmethod
+    def widen(self, table: torch.Tensor, neox: bool) -> Pair: ...

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from rope_shim.devices.backend import Backend, Layout, Pair
+from rope_shim.devices.backend import Layout, Pair, WideningBackend
 
 
-class HpuKernel(Backend):
+class HpuKernel(WideningBackend):
     """Returns new tensors. It keeps no state and reads no value, so an HPU graph can replay it."""
 
     def __init__(self) -> None:
@@ -33,6 +33,13 @@ class HpuKernel(Backend):
         # Gaudi 1 has no float16, which the check finds out.
         return layout[0] in (torch.float32, torch.bfloat16, torch.float16)
 
+    def widen(self, table: torch.Tensor, neox: bool) -> Pair:
+        cos, sin = (
+            torch.stack((half, half), dim=-2 if neox else -1).reshape(-1, 1, table.shape[1])
+            for half in table.chunk(2, dim=-1)
+        )
+        return cos, sin
+
     def launch(
         self,
         table: torch.Tensor,
@@ -40,15 +47,13 @@ class HpuKernel(Backend):
         key: torch.Tensor,
         head_size: int,
         neox: bool,
+        wide: Pair | None = None,
     ) -> Pair:
         width = table.shape[1]
         modes = self._kernels.RotaryPosEmbeddingMode
         mode = modes.BLOCKWISE if neox else modes.PAIRWISE
         # A float32 table would make the kernel's output float32 too.
-        cos, sin = (
-            torch.stack((half, half), dim=-2 if neox else -1).reshape(-1, 1, width)
-            for half in table.to(query.dtype).chunk(2, dim=-1)
-        )
+        cos, sin = wide or self.widen(table.to(query.dtype), neox)
 
         def turn(vectors: torch.Tensor) -> torch.Tensor:
             heads = vectors.reshape(table.shape[0], -1, head_size)

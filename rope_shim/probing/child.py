@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 
 import rope_shim
+from rope_shim.bootstrap import ENGINE
 from rope_shim.core.patch import Patch
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
@@ -17,13 +18,20 @@ def run(patch_ids: list[str], send: Send) -> None:
     predictions = make_plan(Settings.read()).predictions
     patches = [predictions[patch_id].patch for patch_id in patch_ids]
     if any("vllm" in patch.requires for patch in patches):
-        importlib.import_module("vllm.config")
-        importlib.import_module("vllm.platforms")
+        prepare_vllm()
     send(device=current_device())
     for patch in patches:
         finding = probe_here(patch)
         record = next(each for each in rope_shim.status()["patches"] if each["id"] == patch.id)
         send(finding=finding.as_json(), state=record["state"], reason=record["reason"])
+
+
+def prepare_vllm() -> None:
+    """Before any probe, so that none depends on which ran before it."""
+    importlib.import_module("vllm.config")
+    importlib.import_module("vllm.platforms")
+    importlib.import_module("rope_shim.probing.fixtures.vendors").register_ropes()
+    ENGINE.audit()  # as a worker does, once its plugins are in
 
 
 def probe_here(patch: Patch) -> Finding:

@@ -8,7 +8,7 @@ from tests import environments
 from tests.matrix.row import Row
 
 STANDIN = environments.ROOT / "tests" / "standins" / "ascend"
-RELEASES = ["0.13.0", "0.18.0", "0.23.0", "0.26.0rc1", "0.35.0rc1"]
+RELEASES = ["0.9.1", "0.11.0", "0.13.0", "0.18.0", "0.23.0", "0.26.0rc1", "0.35.0rc1"]
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,17 @@ class AscendRow(Row):
             if not self.package.exists():
                 partial = self.package.with_name(f"{self.package.name}-partial")
                 shutil.rmtree(partial, ignore_errors=True)
+                where = ("--target", partial, "--python", sys.executable)
                 environments.uv(
-                    *("pip", "install", "--no-deps", "--no-cache", "--target", partial),
-                    *("--python", sys.executable, "--python-platform", "aarch64-manylinux_2_34"),
+                    *("pip", "install", "--no-deps", "--no-cache", *where),
+                    *("--python-platform", "aarch64-manylinux_2_34"),
                     f"vllm-ascend=={self.ascend}",
                 )
+                # Its attention imports this, and vLLM's environment may not have it.
+                environments.uv("pip", "install", "--no-deps", *where, "scipy<1.17")
                 shutil.rmtree(partial / "vllm_ascend" / "_cann_ops_custom", ignore_errors=True)
                 partial.rename(self.package)
         return super().build()
-
-    def has_packages(self, patch):
-        # The chip matters only to the plugin's patches, so vLLM's own run on one of the two.
-        wanted = self.chip != "310P" or "vllm_ascend" in patch.requires
-        return wanted and super().has_packages(patch)
 
     def expects(self, patch):
         on_310p = self.chip == "310P"
@@ -74,4 +72,5 @@ ASCEND_ROWS = [
     AscendRow(release.partition("rc")[0], release, chip)
     for chip in ("A2", "310P")
     for release in RELEASES
+    if (release, chip) != ("0.9.1", "310P")  # it does not run on that chip
 ]

@@ -37,10 +37,6 @@ class GaudiRow(Row):
             "VLLM_TARGET_DEVICE": "empty",
         }
 
-    def has_packages(self, patch):
-        # vLLM's own patches have rows of their own. Here they are on, and not probed.
-        return "habana_frameworks.torch" in patch.requires and super().has_packages(patch)
-
     def expects(self, patch):
         return patch.id not in self.needless and self.has_packages(patch) and super().expects(patch)
 

@@ -9,12 +9,14 @@ from tests.matrix.digests import HOST
 SUPERSEDES = {"ascend.all-rotary": "ascend.[mor]*", "gaudi.all-rotary": "gaudi.*"}
 # Their probes call what this device or this model would not be given, so other tests cover this.
 ACTS_BEYOND_ITS_PROBE = {
+    "ascend.indexer-pairing",
     "ascend.optional-key",
     "mrope.ernie-dispatch",
     "mrope.triton-gptj",
     "mtp.qwen-fused-names",
     "mtp.qwen-step",
     "mtp.recycle-minimax",
+    "gaudi.mrope-prefill",
     "gaudi.optional-key",
     "gaudi.position-shapes",
 }
@@ -73,6 +75,8 @@ def plan_processes(row, patches, parts):
             ],
         )
         for each in (expected if to_prove else ())
+        # How vLLM's own patches bear on one another is shown on vLLM's own rows.
+        if row.kind == "vllm" or set(patches[each].requires) != {"vllm"}
     ]
     together = scenario("all", [], installed if whole else changed, whole=whole, load=to_prove)
     half = len(all_but) // 2
@@ -108,8 +112,7 @@ def faults(row, patches, seen):
             found.append(f"{patch_id} cured its probe, and did not record that it acted")
     if "controls" in seen["all"]:
         found += _faults_of_host(seen["stock"], seen["all"])
-        if row.kind == "vllm":
-            found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
+        found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
     return found
 
 

@@ -64,4 +64,8 @@ class HabanaRow(OptimumRow):
 
 # Each shape of the rotary code, and each transformers that changed what a config means.
 RBLN = ["0.7.3.post2", "0.7.4", "0.8.1", "0.9.3.post1", "0.9.4", "0.11.0.post1", "0.12.0"]
-OPTIMUM_ROWS = [*(RblnRow(release=each) for each in RBLN), HabanaRow(release="1.21.2")]
+HABANA = ["1.17.0", "1.19.1", "1.21.2"]
+OPTIMUM_ROWS = [
+    *(RblnRow(release=each) for each in RBLN),
+    *(HabanaRow(release=each) for each in HABANA),
+]

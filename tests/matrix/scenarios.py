@@ -21,10 +21,11 @@ from rope_shim.core import manifest
 from rope_shim.core.packages import find_package, locate
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
-from rope_shim.probing.child import probe_here
+from rope_shim.probing.child import prepare_vllm, probe_here
 from rope_shim.probing.switches import switched
 
 PROBE_CODE = ("rope_shim.probing.fixtures", "rope_shim.probing.reference", "rope_shim.checking")
+SET_UP = {"rope_shim.probing.fixtures", "rope_shim.probing.fixtures.vendors"}  # `prepare_vllm`'s
 
 
 def apply_everywhere(patches):
@@ -37,7 +38,7 @@ def apply_everywhere(patches):
                 importlib.import_module(module)
     return {
         "replaces": {patch.id: ENGINE.swaps.paths(patch.id) for patch in patches},
-        "probe_code": [name for name in sys.modules if name.startswith(PROBE_CODE)],
+        "probe_code": [name for name in {*sys.modules} - SET_UP if name.startswith(PROBE_CODE)],
     }
 
 
@@ -75,8 +76,7 @@ def main(output, scenarios):
         if find_package("vllm").version.startswith("0.8.5"):
             # It puts a dummy triton in sys.modules, which this torch's compiler cannot import.
             import torch._inductor.compile_fx  # noqa: F401
-        import vllm.config
-        import vllm.platforms  # noqa: F401
+        prepare_vllm()
 
     first, *rest = json.loads(scenarios)
     results = {first["name"]: observe(first)}

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat.ascend import is_310p
+from rope_shim.compat.ascend import OPS_310P, is_310p, plain_class_names
 from rope_shim.compat.serving import is_speculating
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
 from rope_shim.devices.ascend import AscendKernel
-from rope_shim.patches import _fused
+from rope_shim.patches import _fused, _shared_rows
 
 BACKEND = AscendKernel()
 # These only choose a kernel. Any other subclass may have maths of its own.
@@ -37,49 +37,70 @@ class Prepared:
         return bool(ours.shape == positions.shape and ours.data_ptr() == positions.data_ptr())
 
 
-def divert_plain(target: Target, class_name: str, is_faulty: Function) -> None:
+def on_backend(
+    rope: Any,
+    positions: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor | None = None,
+    offsets: torch.Tensor | None = None,
+    *,
+    neox: bool,
+    overwrite: bool,
+) -> Any:
+    rows = positions if offsets is None else positions + offsets
+    turned = _shared_rows.forward(BACKEND, rope, rows, query, key, neox, overwrite=overwrite)
+    return tuple(map(in_place, (query, key), turned)) if overwrite else turned
+
+
+def in_place(given: Any, turned: Any) -> Any:
+    """The vendor's op overwrites a contiguous input, and its DFlash reads only that."""
+    if given is None or not given.is_contiguous() or given.requires_grad:
+        return turned
+    is_there = not torch.compiler.is_compiling() and given.data_ptr() == turned.data_ptr()
+    return turned if is_there else given.copy_(turned)
+
+
+def _read(
+    positions: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor | None = None,
+    offsets: torch.Tensor | None = None,
+    is_neox_style_override: bool | None = None,
+    *more: Any,
+    **options: Any,
+) -> tuple[Any, ...]:
+    # The vendor also converts to fp8, or is handed its cos and sin, and gathers a
+    # sequence-parallel draft's positions.
+    extras = [each for each in (*more, *options.values()) if each is not None and each is not False]
+    is_usual = not extras and positions.shape[0] == query.shape[0]
+    return is_usual, is_neox_style_override, (positions, query, key, offsets)
+
+
+def divert_plain(target: Target, is_faulty: Function, class_name: str = "") -> None:
     """Sends a plain rope's call to our back end when `is_faulty(rope, positions, q, k, neox)`."""
 
-    @target.wrap(f"{class_name}.forward_oot")
-    def forward_oot(
-        original: Function,
-        rope: Any,
-        positions: torch.Tensor,
-        query: torch.Tensor,
-        key: torch.Tensor | None = None,
-        offsets: torch.Tensor | None = None,
-        is_neox_style_override: bool | None = None,
-        *more: Any,
-        **options: Any,
-    ) -> Any:
-        call = (rope, positions, query, key, offsets, is_neox_style_override)
-        # The vendor also converts to fp8, and gathers a sequence-parallel draft's positions.
-        converts = any(each is not None for each in (*more, *options.values()))
-        if converts or positions.shape[0] != query.shape[0] or "cos_sin_cache" not in rope._buffers:
-            return original(*call, *more, **options)
-        neox = rope.is_neox_style if is_neox_style_override is None else is_neox_style_override
-        if offsets is not None or is_faulty(rope, positions, query, key, neox):
-            turned = _fused.forward(BACKEND, *call)
-            return tuple(map(_in_place, (query, key), turned))
-        return original(*call)
+    @target.wrap(f"{class_name or plain_class_names(target.module)[0]}.forward_oot")
+    def forward_oot(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
+        is_usual, override, call = _read(*args, **kwargs)
+        if is_usual and hasattr(rope, "_shares_rows"):
+            neox = rope.is_neox_style if override is None else override
+            if call[3] is not None or is_faulty(rope, *call[:3], neox):
+                return on_backend(rope, *call, neox=neox, overwrite=True)
+        return original(rope, *args, **kwargs)
 
 
-def _in_place(given: Any, turned: Any) -> Any:
-    """The vendor's op overwrites a contiguous input, and its DFlash reads only that."""
-    may_overwrite = given is not None and given.is_contiguous() and not given.requires_grad
-    return given.copy_(turned) if may_overwrite else turned
-
-
-def prepare_plain(target: Target, note: Function) -> None:
-    """Checks the kernel as each plain rope is built, and lets `note` see that rope."""
+def prepare_plain(target: Target, note: Function, may_divert: Function = lambda rope: True) -> None:
+    """Lets `note` see each plain rope as it is built, and checks the kernel if it may be used."""
 
     def built(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
         original(rope, *args, **kwargs)
-        if "cos_sin_cache" in rope._buffers:
-            _fused.prepare(BACKEND, rope)
+        if "cos_sin_cache" in rope._buffers and rope.cos_sin_cache.ndim == 2:
+            _shared_rows.allow(rope)
             note(rope)
+            if may_divert(rope):
+                _fused.prepare(BACKEND, rope)
 
-    for name in ("AscendRotaryEmbedding", "AscendYaRNRotaryEmbedding"):
+    for name in plain_class_names(target.module):
         target.wrap(f"{name}.__init__")(built)
 
 
@@ -98,6 +119,7 @@ def divert_mrope(target: Target, may_divert: Function, is_faulty: Function, note
         original(rope, *args, **kwargs)
         rope._divertible = is_plain_mrope(rope)
         rope._speculating = is_speculating()
+        _shared_rows.allow(rope)
         if rope._divertible and may_divert(rope):
             _fused.prepare(BACKEND, rope)
             note(rope)
@@ -105,5 +127,8 @@ def divert_mrope(target: Target, may_divert: Function, is_faulty: Function, note
     @target.wrap("MRotaryEmbedding.forward")
     def forward(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
         if getattr(rope, "_divertible", False) and is_faulty(rope, *args, **kwargs):
-            return _fused.forward(BACKEND, rope, *args, **kwargs)
+            # The 310P's op and the Triton kernel work in place, and a draft may rely on that.
+            is_310s = type(rope).__module__ == OPS_310P
+            overwrite = is_310s or rope._speculating or getattr(rope, "mrope_interleaved", False)
+            return on_backend(rope, *args, **kwargs, neox=rope.is_neox_style, overwrite=overwrite)
         return original(rope, *args, **kwargs)

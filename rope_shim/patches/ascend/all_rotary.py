@@ -19,12 +19,12 @@ def apply(target: Target) -> None:
         target.acted(changes_keys=not rope.is_neox_style, rope=rope)
 
     _diversion.prepare_plain(target, note)
-    _diversion.divert_plain(target, "AscendRotaryEmbedding", _always)
+    _diversion.divert_plain(target, _always)
     _diversion.divert_mrope(target, _always, _always, note)
 
 
 def apply_to_310p(target: Target) -> None:
-    _diversion.divert_plain(target, "AscendRotaryEmbedding310", _always)
+    _diversion.divert_plain(target, _always, "AscendRotaryEmbedding310")
 
 
 def probe() -> Finding:

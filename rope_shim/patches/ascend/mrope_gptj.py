@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rope_shim.compat.ascend import has_triton
 from rope_shim.core.swaps import Target
 from rope_shim.patches.ascend import _diversion
 from rope_shim.probing import Finding
@@ -11,14 +12,16 @@ from rope_shim.probing import Finding
 
 def apply(target: Target) -> None:
     _diversion.require_chip(on_310p=False)
-    has_triton = target.module.HAS_TRITON
+    uses_triton = has_triton(target.module)
+    fuses_all = not hasattr(target.module, "AscendMRotaryEmbedding")
 
     def is_faulty(rope: Any, *call: Any, **options: Any) -> bool:
-        if has_triton and rope.mrope_interleaved and not rope.is_neox_style:
+        interleaved = getattr(rope, "mrope_interleaved", False)
+        if uses_triton and interleaved and not rope.is_neox_style:
             return True
         # These sections go to `npu_mrope`, which is not told of interleaving either.
-        unheeded = not rope.is_neox_style or (rope.mrope_interleaved and not has_triton)
-        return bool(unheeded and rope.mrope_section == [16, 24, 24])
+        unheeded = not rope.is_neox_style or (interleaved and not uses_triton)
+        return bool(unheeded and (fuses_all or rope.mrope_section == [16, 24, 24]))
 
     def note(rope: Any) -> None:
         target.acted(changes_keys=True, rope=rope)

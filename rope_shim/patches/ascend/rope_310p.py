@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat.ascend import OPS
-from rope_shim.compat.serving import is_speculating
-from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.ascend import _diversion
+from rope_shim.compat.ascend import OPS, has_shared_buffer
+from rope_shim.core.swaps import Target
+from rope_shim.patches.ascend import _diversion, _first_table
 from rope_shim.probing import Finding
 
 PREPARED = _diversion.Prepared()
@@ -23,6 +22,7 @@ PREPARED = _diversion.Prepared()
 def apply(target: Target) -> None:
     _diversion.require_chip(on_310p=True)
     ops = target.module
+    has_buffer = has_shared_buffer(ops)
 
     # The generic class serves every rope before 0.15, and YaRN since. It then moved off the shared
     # buffer, and later on to `npu_mrope`, which this chip lacks.
@@ -31,40 +31,31 @@ def apply(target: Target) -> None:
 
     def on_generic_path(rope: Any, positions: Any, query: Any, key: Any, neox: bool) -> bool:
         if generic is None and neox and rope.head_size == rope.rotary_dim == 128:
+            if not has_buffer:  # each rope then keeps its own rows
+                return _is_beyond_both_paths(rope, query, key)
             return _is_faulty_on_shared_buffer(rope, positions, query, key, neox)
-        return lacks_op or _is_beyond_both_paths(rope, query, key) or query.dtype != torch.float16
+        keeps_neox_rows = not has_buffer and neox != rope.is_neox_style
+        if keeps_neox_rows or lacks_op:
+            return True
+        return _is_beyond_both_paths(rope, query, key) or query.dtype != torch.float16
 
     def note(rope: Any) -> None:
-        rope._has_first_table = rope.cos_sin_cache is ops._cos_sin_cache
-        rope._speculating = is_speculating()
-        mispaired = not rope.is_neox_style and _is_on_shared_buffer(rope)
+        _first_table.note(ops, rope)
+        mispaired = has_buffer and not rope.is_neox_style and _is_on_shared_buffer(rope)
+        unfilled = has_buffer and (_may_be_stale(rope) or ops._cos is None)
         if mispaired or not rope._has_first_table:
             target.acted(changes_keys=True, rope=rope)
-        elif _may_be_stale(rope) or ops._cos is None or rope.cos_sin_cache.dtype == torch.bfloat16:
+        elif unfilled or rope.cos_sin_cache.dtype == torch.bfloat16:
             target.acted(changes_keys=False, rope=rope)
 
-    _diversion.divert_plain(target, "AscendRotaryEmbedding", on_generic_path)
+    _diversion.divert_plain(target, on_generic_path)
     _diversion.prepare_plain(target, note)
-
-    @target.wrap("update_cos_sin")
-    def only_if_it_fits(original: Function, positions: torch.Tensor) -> None:
-        # Growing the buffer is no cure: captured graphs hold its address.
-        buffer, cache = ops._cos, ops._cos_sin_cache
-        fits = (
-            buffer is not None
-            and cache is not None
-            and positions.ndim == 1
-            and 0 < positions.shape[0] <= buffer.shape[1]
-            and cache.shape[-1] == buffer.shape[-1]
-        )
-        PREPARED.positions = positions if fits else None
-        if fits:
-            original(positions)
+    _first_table.guard_buffer(target, PREPARED)
 
 
 def apply_to_310p(target: Target) -> None:
     _diversion.require_chip(on_310p=True)
-    _diversion.divert_plain(target, "AscendRotaryEmbedding310", _is_faulty_on_shared_buffer)
+    _diversion.divert_plain(target, _is_faulty_on_shared_buffer, "AscendRotaryEmbedding310")
 
 
 def _is_faulty_on_shared_buffer(

@@ -8,12 +8,14 @@ import torch
 
 from rope_shim.devices.backend import QueryAndKey
 from rope_shim.devices.hpu import HpuKernel
-from rope_shim.patches import _fused
+from rope_shim.patches import _shared_rows
 
 BACKEND = HpuKernel()
 
 
-def check_kernel(rope: Any) -> None:
+def prepare(rope: Any) -> None:
+    """Call it as the model is built."""
+    _shared_rows.allow(rope)
     cache = getattr(rope, "cos_sin_cache", None)
     if cache is not None and cache.ndim == 2:
         # While a model is being built, the default dtype is that of its activations.
@@ -29,12 +31,19 @@ def on_backend(
     key: torch.Tensor | None = None,
     offsets: torch.Tensor | None = None,
 ) -> QueryAndKey:
-    if positions.ndim == 3:  # the plugin's MRoPE decodes with [3, tokens, 1]
-        positions = positions.flatten(1)
     if offsets is not None:
-        positions = positions + offsets_like(positions, offsets)
-    # The plugin pads with -1, and those tokens' results are never read.
-    return _fused.forward(BACKEND, rope, positions.clamp(min=0), query, key)
+        positions = _flat(positions) + offsets_like(_flat(positions), offsets)
+    return _shared_rows.forward(BACKEND, rope, positions, query, key, rope.is_neox_style, _rows)
+
+
+def _flat(positions: torch.Tensor) -> torch.Tensor:
+    """The plugin's MRoPE decodes with [3, tokens, 1]."""
+    return positions.flatten(1) if positions.ndim == 3 else positions
+
+
+def _rows(positions: torch.Tensor) -> torch.Tensor:
+    """The plugin pads with -1, and those tokens' results are never read."""
+    return _flat(positions).clamp(min=0)
 
 
 def offsets_like(positions: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Runs every plain rope and MRoPE on our back end, which keeps no prepared rows at all."""
+"""Runs every plain rope and MRoPE on our back end, which never uses the vendor's prepared rows."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rope_shim.probing import Finding, in_vllm
 
 def apply(target: Target) -> None:
     def check_kernel(call: Call) -> None:
-        call.then(_backend.check_kernel)
+        call.then(_backend.prepare)
         call.acted(changes_keys=False)
 
     on_get_rope(target, check_kernel)

@@ -18,7 +18,7 @@ from rope_shim.probing import Finding, NotApplicable, in_vllm
 def apply(target: Target) -> None:
     def check_kernel(rope: Any) -> None:
         if getattr(rope, "mrope_interleaved", False):
-            _backend.check_kernel(rope)
+            _backend.prepare(rope)
             target.acted(changes_keys=True, rope=rope)
 
     on_get_rope(target, lambda call: call.then(check_kernel))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import features
+from rope_shim.compat import features, plugins
+from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
@@ -28,7 +29,9 @@ def apply(target: Target) -> None:
 
 def _would_be_garbled(rope: Any) -> bool:
     # On 0.10.1 a flag chooses the kernel, and not vLLM's dispatch.
-    on_kernel = dispatched_to(rope) in ("forward_cuda", "forward_hip", "forward_xpu")
+    method = dispatched_to(rope)
+    on_kernel = method in ("forward_cuda", "forward_hip", "forward_xpu")
+    on_kernel |= method == "forward_oot" and mentions(type(rope).forward_oot, "forward_cuda")
     return bool(getattr(rope, "use_triton", on_kernel) and not rope.is_neox_style)
 
 
@@ -39,6 +42,7 @@ def probe() -> Finding:
 
     if not locate(mrope_kernels.MODULE) or not locate("triton.language"):
         raise NotApplicable("there is no Triton kernel for MRoPE here")
+    testbed.leave_to(plugins.KUNLUN)
     sections = [2, 3, 3]
     rope = testbed.make_rope(16, 64, {"mrope_section": sections}, neox=False)
     positions, query = testbed.spread_positions(64, 3, 2), testbed.noise(2, 32)

@@ -11,7 +11,7 @@ from rope_shim.probing import Finding, in_vllm
 
 def apply(target: Target) -> None:
     if plugins.installed(*plugins.ASCEND_WITH_OWN_LAYER):
-        raise StandDown("this vllm_ascend overwrites the MTP layer's forward")
+        raise StandDown("this vllm_ascend has an MTP layer of its own")
     _normed_state.move_norm(target, "DeepSeek", "DeepSeekMTP")
 
 
@@ -24,5 +24,6 @@ def apply_to_ascend(target: Target) -> None:
 def probe() -> Finding:
     from rope_shim.probing.fixtures import drafts, testbed
 
-    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_OWN_LAYER, plugins.ASCEND_WITH_NORMED_STATE)
+    testbed.leave_to(plugins.RBLN, plugins.KUNLUN, plugins.METAX)
+    testbed.leave_to(plugins.ASCEND_WITH_OWN_LAYER, plugins.ASCEND_WITH_NORMED_STATE)
     return drafts.measure_state(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)

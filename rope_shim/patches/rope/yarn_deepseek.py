@@ -20,14 +20,16 @@ def apply(target: Target) -> None:
 
 
 def apply_to_ascend(target: Target) -> None:
-    """vllm-ascend's subclass has a copy of the ramp."""
+    """vllm-ascend has a copy of the ramp: in its subclass or, before 0.10, in its module."""
+    own = "AscendDeepseekScalingRotaryEmbedding"
+    owner = f"{own}._" if hasattr(target.module, own) else ""
 
-    @target.wrap("AscendDeepseekScalingRotaryEmbedding._yarn_find_correction_range")
-    def unrounded(original: Function, rope: Any, *args: Any) -> Any:
+    @target.wrap(f"{owner}yarn_find_correction_range")
+    def unrounded(original: Function, *args: Any) -> Any:
         spec = being_built()
         if spec is None or spec.get("truncate", True):
-            return original(rope, *args)
-        return tuple(torch.tensor(float(end)) for end in scaling.unrounded_ramp(*args))
+            return original(*args)
+        return tuple(torch.tensor(float(end)) for end in scaling.unrounded_ramp(*args[-5:]))
 
 
 def _amend(call: Call) -> None:

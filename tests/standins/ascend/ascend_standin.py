@@ -17,6 +17,7 @@ def register():
         chip = os.environ["STANDIN_NPU_CHIP"]
         build = sys.modules["vllm_ascend._build_info"] = types.ModuleType("vllm_ascend._build_info")
         build.__device_type__ = {"310P": "_310P", "950": "A5"}.get(chip, chip)
+        build.__soc_version__ = f"ASCEND{chip}"
 
         (root,) = importlib.util.find_spec("vllm_ascend").submodule_search_locations
         ops = sys.modules["vllm_ascend.ops"] = types.ModuleType("vllm_ascend.ops")
@@ -38,6 +39,10 @@ def _register_rope_op(module):
     """The vendor registers these two functions as ops for the NPU alone."""
     import torch
 
+    if hasattr(module, "NPUPlatform"):
+        module.NPUPlatform.device_type = "cpu"
+    if build := getattr(module, "_set_cos_sin_cache", None):  # 0.9.1 names the device in its call
+        module._set_cos_sin_cache = lambda *args, device, dtype: build(*args, "cpu", dtype)
     if hasattr(module, "rope_forward_oot"):
         torch.ops.vllm.npu_rotary_embedding = module.rope_forward_oot
 

@@ -21,9 +21,13 @@ def chip():
 npu = sys.modules["torch_npu.npu"] = types.ModuleType("torch_npu.npu")
 npu.get_soc_version = lambda: SOC_VERSIONS[chip()]
 npu.streams = sys.modules["torch_npu.npu.streams"] = types.ModuleType("torch_npu.npu.streams")
-npu.Stream = npu.streams.Event = object  # vllm-ascend 0.13 names these as it loads
+# vllm-ascend names these as it loads.
+npu.Stream = npu.Event = npu.streams.Event = npu.NPUGraph = npu.ExternalEvent = object
 npu.is_available = lambda: False
+npu.compile_mode = {}
+npu.set_compile_mode = npu.compile_mode.update
 torch.npu = npu
+_C = types.SimpleNamespace(_NPUTaskGroupHandle=object)
 
 
 def _require(condition, reason, code=161002):
@@ -94,11 +98,22 @@ def _npu_rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_ne
     if atb_table is None:
         atb_table = cos_sin_cache.clone()
     width = atb_table.shape[1]
+    _require(head_size == width, "RopeOperation setup failed")
     _require(16 <= width <= 4096 and key.shape[-1] and key.shape[-1] % width == 0, "bad key width")
     _require(query.shape[-1] % key.shape[-1] == 0, "bad query width")
     for each in (query, key):
         mode = "half" if is_neox_style else "interleave"
         each.copy_(_turn_heads(each, atb_table[positions], width, mode))
+
+
+def npu_rotary_mul(x, cos, sin):
+    _require(x.ndim == cos.ndim == 4 and x.shape[-1] == cos.shape[-1], "cos and sin do not match x")
+    return _turn(x, cos, sin, "half")
+
+
+def npu_interleave_rope(x, cos, sin):
+    """It pairs neighbours, and leaves the result as halves."""
+    return npu_rotary_mul(torch.cat((x[..., ::2], x[..., 1::2]), dim=-1), cos, sin)
 
 
 def npu_mrope(

@@ -1,0 +1,1 @@
+"""Old releases import Huawei's graph compiler as they load. No test enters its graph mode."""

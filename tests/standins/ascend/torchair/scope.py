@@ -1,0 +1,1 @@
+super_kernel = npu_stream_switch = npu_wait_tensor = None

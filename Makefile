@@ -29,7 +29,7 @@ try: .venv/ready
 	$(RUN) nox -s try -- $(RELEASE)
 
 bench: .venv/ready
-	$(RUN) nox -s bench bench_mrope bench_startup
+	$(RUN) nox -s bench_worth bench bench_mrope bench_device_ops bench_startup
 
 clean:
 	rm -rf .venv .envs build *.egg-info

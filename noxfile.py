@@ -19,6 +19,7 @@ nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "unit", "releases", "kernel", "census_slice"]
 
 ROWS = rows.all_rows()
+COUNTED = ["ascend-0.23.0-310P-standin", "ascend-0.23.0-A2-standin", "gaudi-plugin-0.16.0-standin"]
 # These import torch or vLLM, so they run inside a release's environment.
 BESIDE_VLLM = {"devices", *(folder for row in ROWS for folder in row.tests)}
 
@@ -209,3 +210,12 @@ def bench(session, script, release):
     environment = environments.official(release).install_shim(environments.shim_wheel())
     path = environments.ROOT / "benchmarks" / f"{script}.py"
     run_in(session, environment, path, OMP_NUM_THREADS=1, VLLM_LOGGING_LEVEL="ERROR")
+
+
+@nox.session
+@nox.parametrize("name", COUNTED, ids=COUNTED)
+def bench_device_ops(session, name):
+    row = rows.find_row(name)
+    environment = row.build().install_shim(environments.shim_wheel())
+    path = environments.ROOT / "benchmarks" / "device_ops.py"
+    run_in(session, environment, path, ROPE_SHIM_LOG="warning", **row.variables)

@@ -27,5 +27,10 @@ def has_shared_buffer(ops: ModuleType) -> bool:
     return hasattr(ops, "update_cos_sin")
 
 
+def overwrites_mrope(ops: ModuleType) -> bool:
+    """Before 0.10 every MRoPE goes to `npu_mrope`, whatever its sections or vLLM's settings."""
+    return not hasattr(ops, "AscendMRotaryEmbedding")
+
+
 def has_triton(ops: ModuleType) -> bool:
     return bool(getattr(ops, "HAS_TRITON", False))

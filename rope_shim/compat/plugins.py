@@ -6,6 +6,7 @@ from packaging.specifiers import SpecifierSet
 
 from rope_shim.core.packages import find_package
 
+ASCEND = ("vllm_ascend", "")
 ASCEND_WITH_ROT = ("vllm_ascend", ">=0.17")
 ASCEND_WITH_COPIED_LAYER = ("vllm_ascend", "<0.35")
 ASCEND_WITH_OWN_LAYER = ("vllm_ascend", "<0.12")

@@ -21,17 +21,23 @@ if sys.version_info >= (3, 10):
 else:
     import importlib_metadata as metadata
 
+from rope_shim.core import landmarks
+
+# setuptools-scm counts commits since the last tag. Beyond this many, the branch has missed tags.
+_COMMITS_IN_A_RELEASE = 1500
+
 
 @dataclass(frozen=True)
 class Package:
     name: str
     version: str  # as the install spells it; empty if it does not say
+    dated: str = ""  # the release that its code belongs to, where the version is out of date
 
     @property
     def release(self) -> Version | None:
         """The release this build is judged as: `0.18.0rc1.dev3+empty` counts as 0.18.0."""
         try:
-            version = Version(self.version)
+            version = Version(self.dated or self.version)
         except InvalidVersion:
             return None
         # What setuptools-scm and its fallbacks call a checkout that has no tags.
@@ -48,7 +54,8 @@ class Package:
         return self.release is None or self.within(releases)
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version or '(no version)'}"
+        dated = f" (with the code of {self.dated})" if self.dated else ""
+        return f"{self.name} {self.version or '(no version)'}{dated}"
 
 
 def find_package(name: str) -> Package | None:
@@ -56,7 +63,16 @@ def find_package(name: str) -> Package | None:
     if folder is None:
         return None
     version = _from_metadata(name, folder) or _from_source(folder) or _from_editable(name, folder)
-    return Package(name, version)
+    package = Package(name, version)
+    is_far_from_tag = package.release and (Version(version).dev or 0) > _COMMITS_IN_A_RELEASE
+    return Package(name, version, _dated(name, folder)) if is_far_from_tag else package
+
+
+def _dated(name: str, folder: Path) -> str:
+    if name == "vllm_ascend":  # it is numbered after the vLLM that it runs on
+        vllm = find_package("vllm")
+        return str(vllm.release or "") if vllm else ""
+    return landmarks.release_of(folder) if name == "vllm" else ""
 
 
 def locate(name: str) -> Path | None:

@@ -62,9 +62,9 @@ def in_vllm(custom_ops: str = "none") -> Callable[[Probe], Probe]:
     def decorate(probe: Probe) -> Probe:
         @functools.wraps(probe)
         def in_context() -> Finding:
-            from rope_shim.probing.fixtures import testbed
+            from rope_shim.probing.fixtures import testbed, vendors
 
-            with testbed.vllm_context(custom_ops):
+            with testbed.vllm_context(custom_ops), vendors.with_vllms_defaults():
                 return probe()
 
         return in_context

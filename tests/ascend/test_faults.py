@@ -10,7 +10,7 @@ import torch_npu
 from rope_shim.compat.ascend import is_310p
 from rope_shim.compat.features import rotary_module
 from rope_shim.core.packages import find_package
-from rope_shim.patches import _fused
+from rope_shim.patches import _shared_rows
 from rope_shim.probing import reference
 from rope_shim.probing.fixtures import ascend, testbed
 from rope_shim.probing.fixtures.op_count import count_ops
@@ -18,7 +18,6 @@ from rope_shim.probing.switches import switched
 
 RELEASE = find_package("vllm_ascend").release.minor
 on_310p = pytest.mark.skipif(torch_npu.chip() != "310P", reason="another chip")
-on_a2 = pytest.mark.skipif(torch_npu.chip() == "310P", reason="another chip")
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +33,7 @@ def is_right(run):
 
 
 def diverted(run):
-    with mock.patch.object(_fused, "forward", wraps=_fused.forward) as ours:
+    with mock.patch.object(_shared_rows, "forward", wraps=_shared_rows.forward) as ours:
         assert is_right(run)
     return ours.called
 
@@ -45,10 +44,12 @@ def run_widths(head, width, *, neox=True, thetas=(10000,), yarn=False, **options
         ascend.allocate_buffer(ops, width, torch.float16)
         build = partial(ascend.plain_class(), dtype=torch.float16)
         if yarn:
-            build = partial(ops.AscendYaRNRotaryEmbedding, scaling_factor=1, dtype=torch.float16)
+            stock = rotary_module().YaRNScalingRotaryEmbedding
+            cls = getattr(ops, "AscendYaRNRotaryEmbedding", stock)
+            build = partial(cls, scaling_factor=1, dtype=torch.float16)
         ropes = [build(head, width, 64, theta, neox) for theta in thetas]
         positions, query = torch.arange(3, 8), testbed.noise(5, 2 * head).half()
-        ops.update_cos_sin(positions)
+        ascend.prepare_plain(ropes[0], positions)
         for rope in ropes:
             got, _ = rope(positions, query.clone(), query.clone(), **options)
     neox = options.get("is_neox_style_override", neox)
@@ -68,26 +69,26 @@ def run_without_mrope_module():
 plain, mrope = ascend.run_plain, ascend.run_mrope
 # Each case, and the vllm-ascend minors that get it wrong.
 ALL, HAS_310P_ROPE, HAS_310P_MROPE = range(99), range(15, 99), range(20, 99)
-ON_FUSED_MROPE = {13, *HAS_310P_MROPE}
+ON_FUSED_MROPE, HAS_BUFFER = {11, 13, *HAS_310P_MROPE}, range(13, 99)
 FAULTS_310P = {
     "GPT-J": (partial(plain, neox=False), HAS_310P_ROPE),
-    "GPT-J, partial": (partial(run_widths, 128, 64, neox=False), HAS_310P_ROPE),
+    "GPT-J, partial": (partial(run_widths, 128, 64, neox=False), {11, *HAS_310P_ROPE}),
     "GPT-J by override": (
         partial(run_widths, 128, 128, is_neox_style_override=False),
         HAS_310P_ROPE,
     ),
-    "second rope": (partial(plain, second=True), ALL),
-    "second rope, drafting": (partial(plain, second=True, drafting=True), ALL),
+    "second rope": (partial(plain, second=True), HAS_BUFFER),
+    "second rope, drafting": (partial(plain, second=True, drafting=True), HAS_BUFFER),
     "second rope, other width": (partial(run_widths, 96, 96, thetas=(10000, 100)), ALL),
     "second YaRN rope": (partial(run_widths, 96, 96, thetas=(10000, 100), yarn=True), ALL),
-    "stale draft": (partial(plain, drafting=True, moved=7), range(23)),
+    "stale draft": (partial(plain, drafting=True, moved=7), range(13, 23)),
     "no key": (partial(plain, with_key=False), ALL),
     "offsets": (partial(run_widths, 128, 128, offsets=torch.arange(5)), ALL),
     "vision model": (partial(plain, vision=True), HAS_310P_ROPE),
     "bfloat16": (partial(plain, dtype=torch.bfloat16), ALL),
     "no tokens": (partial(plain, tokens=0), ALL),
-    "outgrown": (partial(plain, tokens=20), ALL),
-    "MRoPE": (mrope, [13]),
+    "outgrown": (partial(plain, tokens=20), HAS_BUFFER),
+    "MRoPE": (mrope, [11, 13]),
     "MRoPE, GPT-J": (partial(mrope, neox=False), ON_FUSED_MROPE),
     "MRoPE, second rope": (partial(mrope, second=True), ON_FUSED_MROPE),
     "MRoPE, stale draft": (partial(mrope, drafting=True, moved=7), ON_FUSED_MROPE),
@@ -98,11 +99,27 @@ FAULTS_310P = {
     "MRoPE, no module": (run_without_mrope_module, HAS_310P_MROPE),
 }
 
+# The same cases on the 910B, with no Triton. Any that is not named here is right there.
+FAULTS_910B = {
+    "GPT-J, partial": [9, 11],
+    **dict.fromkeys(["second rope", "second rope, drafting"], {*range(35)} - {11}),
+    **dict.fromkeys(["second rope, other width", "second YaRN rope", "no key"], range(35)),
+    "stale draft": [13],
+    "offsets": ALL,
+    "no tokens": ALL,
+    "outgrown": HAS_BUFFER,
+    "MRoPE, GPT-J": range(35),
+    "MRoPE, no key": range(35),
+}
 
-@on_310p
+
 @pytest.mark.parametrize("name", FAULTS_310P)
-def test_a_310p_fault_shows_unpatched_and_is_gone_patched(name):
+def test_a_fault_shows_unpatched_and_is_gone_patched(name):
     run, affected = FAULTS_310P[name]
+    if not is_310p():
+        if name == "MRoPE, no tokens" or (name == "MRoPE, no key" and RELEASE >= 35):
+            pytest.skip("vLLM's own MRoPE refuses this too")
+        affected = FAULTS_910B.get(name, ())
     with switched(ROPE_SHIM_DISABLE="ascend.*"):
         try:
             right = is_right(run)
@@ -112,19 +129,12 @@ def test_a_310p_fault_shows_unpatched_and_is_gone_patched(name):
     assert is_right(run)
 
 
-@on_a2
-def test_gptj_mrope_on_a2():
-    with switched(ROPE_SHIM_DISABLE="ascend.mrope-gptj"):
-        assert is_right(partial(mrope, neox=False)) == (RELEASE >= 35)
-    assert is_right(partial(mrope, neox=False))
-
-
 def test_what_the_vendor_gets_right_stays_with_the_vendor():
     assert not diverted(plain)
     assert diverted(mrope) == (is_310p() and RELEASE < 20)
     if is_310p():
         assert not diverted(partial(run_widths, 96, 96, neox=False))
-        assert diverted(partial(plain, drafting=True)) == (RELEASE < 23)
+        assert diverted(partial(plain, drafting=True)) == (13 <= RELEASE < 23)
 
 
 @pytest.mark.parametrize("run", [plain, mrope])
@@ -145,7 +155,7 @@ def test_compiled_agrees_with_eager(kind, neox):
         ascend.allocate_buffer(ops, 128, torch.float16)
         if kind == "plain":
             rope = ascend.plain_class()(128, 128, 64, 1e4, neox, torch.float16)
-            positions, prepare = torch.arange(5), ops.update_cos_sin
+            positions, prepare = torch.arange(5), partial(ascend.prepare_plain, rope)
         else:
             rope = ascend.mrope_class()(128, 128, 64, 1e4, neox, torch.float16, ascend.SECTIONS)
             positions, prepare = torch.arange(15).view(3, 5), partial(ascend.prepare_mrope, rope)
@@ -161,6 +171,7 @@ def test_compiled_agrees_with_eager(kind, neox):
             )
 
 
+@pytest.mark.skipif(RELEASE < 11, reason="it has no YaRN class")
 @pytest.mark.parametrize("gain", [{"attention_factor": 0.9}, {"mscale": 1, "mscale_all_dim": 1}])
 def test_the_vendors_yarn_class_takes_what_the_yarn_patches_pass_on(gain):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, **gain}
@@ -179,7 +190,7 @@ def test_a_graph_with_a_dynamic_batch_gathers_for_positions_that_were_not_prepar
         rope = ascend.plain_class()(128, 128, 64, 1e4, True, torch.float16)
         torch.compiler.reset()
         compiled = torch.compile(rope, fullgraph=True, backend="eager")
-        ops.update_cos_sin(torch.arange(5))
+        ascend.prepare_plain(rope, torch.arange(5))
         positions, query = torch.arange(5) + 9, testbed.noise(5, 128).half()
         inputs = positions, query.clone(), query.clone()
         for each in inputs:

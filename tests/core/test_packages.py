@@ -75,3 +75,23 @@ def test_a_bare_folder_is_not_a_package_but_may_hold_one(write):
     assert find_package("toyllm") is None
     assert locate("toyllm.inner").name == "inner"
     assert locate("toyllm.missing") is None
+
+
+@pytest.mark.parametrize(
+    ("version", "judged"),
+    [("0.6.3.dev5496+gabc", "0.9.0"), ("0.6.3.dev54", "0.6.3"), ("0.1.dev9123", "None")],
+)
+def test_a_fork_far_past_its_tag_is_dated_by_its_files(write, version, judged):
+    write("site/vllm/_version.py", f"__version__ = version = '{version}'")
+    for module in ("__init__", "v1/core/block_pool", "v1/metrics/reader"):
+        write(f"site/vllm/{module}.py")
+    assert str(find_package("vllm").release) == judged
+
+
+def test_vllm_ascends_main_branch_is_dated_by_the_vllm_beside_it(write):
+    for name, version in (("vllm", "0.27.1"), ("vllm_ascend", "0.19.1rc2.dev1637")):
+        write(f"site/{name}/__init__.py")
+        write(f"site/{name}/_version.py", f"__version__ = version = '{version}'")
+    package = find_package("vllm_ascend")
+    assert str(package) == "vllm_ascend 0.19.1rc2.dev1637 (with the code of 0.27.1)"
+    assert package.within(SpecifierSet(">=0.20"))

@@ -9,6 +9,7 @@ from tests.matrix.row import Row
 
 STANDIN = environments.ROOT / "tests" / "standins" / "ascend"
 RELEASES = ["0.9.1", "0.11.0", "0.13.0", "0.18.0", "0.23.0", "0.26.0rc1", "0.35.0rc1"]
+WITH_OWN_MTP_LAYER = RELEASES[:2]
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class AscendRow(Row):
         on_310p = self.chip == "310P"
         by_condition = {"if built for the 310P": on_310p, "unless built for the 310P": not on_310p}
         suits_chip = by_condition.get(patch.condition, True)
+        if patch.id == "mtp.recycle-deepseek" and self.ascend in WITH_OWN_MTP_LAYER:
+            return False
         return suits_chip and self.has_packages(patch) and super().expects(patch)
 
 

@@ -5,6 +5,7 @@ import hashlib
 import mtp_controls
 import torch
 
+from rope_shim.core.packages import locate
 from rope_shim.probing.fixtures import testbed
 
 YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
@@ -16,6 +17,7 @@ ROPES = {
     "llama3": {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **YARN},
     "mrope": {"mrope_section": [8, 12, 12]},
 }
+CLAIMED_ON_ASCEND = {("yarn", True), ("yarn", False), ("mrope", False)}
 
 
 def digest(*tensors):
@@ -28,6 +30,8 @@ def rope_digests():
     digests = {}
     for name, parameters in ROPES.items():
         for neox in (True, False):
+            if locate("vllm_ascend") and (name, neox) in CLAIMED_ON_ASCEND:
+                continue
             for dtype in (torch.float32, torch.bfloat16):
                 rope = testbed.make_rope(64, 256, parameters, neox=neox, dtype=dtype)
                 positions = testbed.spread_positions(256, *((3, 7) if name == "mrope" else (7,)))

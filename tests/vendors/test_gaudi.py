@@ -16,6 +16,7 @@ from rope_shim.compat.get_rope import get_rope, private_cache
 from rope_shim.core import manifest
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
+from rope_shim.patches import _fused
 from rope_shim.probing import reference
 from rope_shim.probing.finding import run_probe
 from rope_shim.probing.fixtures import gaudi, testbed
@@ -240,3 +241,14 @@ def test_a_guard_on_the_hot_path_acts_on_the_models_known_to_need_it(config, pat
     with drafting, testbed.replaced(config, "model_config", model):
         gaudi.make_rope({})
     assert ENGINE.acts.acted(patch_id) == applies
+
+
+def test_the_back_end_gathers_once_a_pass(setting):
+    setting("ENABLE", "gaudi.all-rotary")
+    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
+    with mock.patch.object(_fused, "table_for", wraps=_fused.table_for) as gather:
+        for _ in range(2):
+            with testbed.forward_pass():
+                assert max(gaudi.error(rope, positions) for _ in range(3)) < 1e-5
+            positions += 1
+    assert gather.call_count == 2

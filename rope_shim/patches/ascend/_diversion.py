@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat.ascend import OPS_310P, is_310p, plain_class_names
+from rope_shim.compat.ascend import OPS_310P, is_310p, overwrites_mrope, plain_class_names
 from rope_shim.compat.serving import is_speculating
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
@@ -94,7 +94,8 @@ def prepare_plain(target: Target, note: Function, may_divert: Function = lambda 
 
     def built(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
         original(rope, *args, **kwargs)
-        if "cos_sin_cache" in rope._buffers and rope.cos_sin_cache.ndim == 2:
+        has_table = "cos_sin_cache" in rope._buffers and rope.cos_sin_cache.ndim == 2
+        if has_table and _fused.wants_kernel(rope):
             _shared_rows.allow(rope)
             note(rope)
             if may_divert(rope):
@@ -112,7 +113,8 @@ def divert_mrope(target: Target, may_divert: Function, is_faulty: Function, note
     """
 
     def is_plain_mrope(rope: Any) -> bool:
-        return type(rope).__name__ in _MROPE_CLASSES and _fused.wants_kernel(rope)
+        on_kernel = _fused.wants_kernel(rope) or overwrites_mrope(target.module)
+        return type(rope).__name__ in _MROPE_CLASSES and on_kernel
 
     @target.wrap("MRotaryEmbedding.__init__")
     def built(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:

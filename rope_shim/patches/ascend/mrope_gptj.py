@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat.ascend import has_triton
+from rope_shim.compat.ascend import has_triton, overwrites_mrope
 from rope_shim.core.swaps import Target
 from rope_shim.patches.ascend import _diversion
 from rope_shim.probing import Finding
@@ -13,7 +13,7 @@ from rope_shim.probing import Finding
 def apply(target: Target) -> None:
     _diversion.require_chip(on_310p=False)
     uses_triton = has_triton(target.module)
-    fuses_all = not hasattr(target.module, "AscendMRotaryEmbedding")
+    fuses_all = overwrites_mrope(target.module)
 
     def is_faulty(rope: Any, *call: Any, **options: Any) -> bool:
         interleaved = getattr(rope, "mrope_interleaved", False)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
+
+import torch
 
 from rope_shim.compat.ascend import plain_class_names
 from rope_shim.core.swaps import Function, Target
@@ -35,4 +38,5 @@ def probe() -> Finding:
     from rope_shim.probing.fixtures import ascend
 
     ascend.require_chip(on_310p=False)
-    return ascend.worst({"no key": lambda: ascend.run_plain(with_key=False)})
+    run = partial(ascend.run_plain, with_key=False, dtype=torch.bfloat16)
+    return ascend.worst({"no key": run}, limit=0.02)

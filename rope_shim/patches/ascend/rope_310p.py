@@ -35,7 +35,8 @@ def apply(target: Target) -> None:
                 return _is_beyond_both_paths(rope, query, key)
             return _is_faulty_on_shared_buffer(rope, positions, query, key, neox)
         keeps_neox_rows = not has_buffer and neox != rope.is_neox_style
-        if keeps_neox_rows or lacks_op:
+        is_cut_wrongly = not has_buffer and rope.rotary_dim < rope.head_size
+        if keeps_neox_rows or is_cut_wrongly or lacks_op:
             return True
         return _is_beyond_both_paths(rope, query, key) or query.dtype != torch.float16
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rope_shim.compat import serving
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
+from rope_shim.probing import Finding, NotApplicable
 
 
 def apply(target: Target) -> None:
@@ -24,6 +24,8 @@ def probe() -> Finding:
     from rope_shim.probing.fixtures import ascend, ropes
 
     with ascend.fresh_worker(speculating=True) as ops:
+        if not hasattr(ops, "AscendYaRNRotaryEmbedding"):
+            raise NotApplicable("this vllm-ascend has no YaRN class")
         rope = ascend.yarn(ops, ropes.YARN)
     is_read = mentions(ops.AscendRotaryEmbedding.forward_oot, "use_mtp")
     is_missing = is_read and not hasattr(rope, "use_mtp")

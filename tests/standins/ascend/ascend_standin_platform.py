@@ -6,3 +6,7 @@ class CpuBackedNpu(Platform):
     device_name = "npu"
     device_type = "cpu"
     dispatch_key = "CPU"
+
+    @classmethod
+    def is_async_output_supported(cls, enforce_eager):
+        return True

@@ -219,3 +219,16 @@ def bench_device_ops(session, name):
     environment = row.build().install_shim(environments.shim_wheel())
     path = environments.ROOT / "benchmarks" / "device_ops.py"
     run_in(session, environment, path, ROPE_SHIM_LOG="warning", **row.variables)
+
+
+@nox.session
+def bench_worth(session):
+    environment = environments.older_engine().install_shim(environments.shim_wheel())
+    variables = {
+        "LD_PRELOAD": environments.older_engines_libraries(environment),
+        "PYTHONPATH": environments.ROOT / "tests" / "engine" / "scripts",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": 0,
+        "VLLM_LOGGING_LEVEL": "ERROR",
+        "HF_HUB_OFFLINE": 0,  # it downloads the model
+    }
+    run_in(session, environment, environments.ROOT / "benchmarks" / "worth.py", **variables)

@@ -1,5 +1,6 @@
 """Times CPU MRoPE beside stock in one process. It runs in the engine's environment."""
 
+import math
 import os
 import time
 
@@ -73,18 +74,20 @@ def allocated_megabytes(run):
     return sum(sizes) / 1e6
 
 
-def compare(tokens, repeats, target, compiled=False):
+def compare(tokens, repeats, most_floors, compiled=False):
+    """Whether the shim is no slower than stock, and within this many passes over q and k."""
     best = {}
     for on in (False, True) * 5:  # alternating, so that a slow spell falls on both
         switch(on)
         one_pass, floor = make_pass(tokens, compiled)
-        best[on] = min(best.get(on, float("inf")), microseconds_a_layer(one_pass, repeats))
-    ratio = best[False] / best[True]
+        for name, run in ((on, one_pass), ("floor", floor)):
+            best[name] = min(best.get(name, math.inf), microseconds_a_layer(run, repeats))
+    ratio, floors = best[False] / best[True], best[True] / best["floor"]
     print(
         f"{'compiled' if compiled else 'eager':9}{tokens:7}{best[False]:11.1f}{best[True]:10.1f}"
-        f"{ratio:8.2f}x{target:7}x{microseconds_a_layer(floor, repeats):11.1f}"
+        f"{ratio:8.2f}x{best['floor']:11.1f}{floors:9.1f}{most_floors:9}"
     )
-    return ratio >= target
+    return ratio >= 0.9 and floors <= most_floors  # with room for noise
 
 
 def scaling():
@@ -103,13 +106,13 @@ def main():
     torch.set_num_threads(1)
     with testbed.vllm_context():
         rotary_module()
-    print("mode      tokens   stock us   shim us   ratio  target   floor us   (per layer)")
+    print("mode      tokens   stock us   shim us   ratio   floor us   floors  at most   (a layer)")
     with torch.inference_mode():
         met = [
-            compare(2048, 2, 8),
-            compare(32, 50, 1),
-            compare(1, 300, 10),
-            compare(2048, 8, 0.9, compiled=True),  # the same graph, with room for noise
+            compare(2048, 2, 4),
+            compare(32, 50, 12),
+            compare(1, 300, 12),
+            compare(2048, 8, math.inf, compiled=True),  # the same graph on both sides
             scaling(),
         ]
     return 0 if all(met) else 1

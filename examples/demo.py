@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tests import environments
 
-RELEASE = "0.35.0"
-SCRIPT = Path(__file__).with_name("long_context.py")
+RELEASE = "0.18.0"
+SCRIPT = Path(__file__).with_name("fine_tune.py")
 
 
 def step(text):

@@ -36,7 +36,7 @@ _LANDMARKS = {
     "0.10.1": "config/cache",
     "0.10.0": "v1/core/sched/async_scheduler",
     "0.9.2": "v1/engine/utils",
-    "0.9.1": "v1/engine/coordinator",
+    "0.9.1": "v1/worker/cpu_worker",
     "0.9.0": "v1/metrics/reader",
     "0.8.5": "v1/engine/exceptions",
     "0.8.3": "v1/core/sched/utils",

@@ -37,4 +37,6 @@ def test_the_evidence_is_a_test_that_fails_without_the_patch(patch):
 def test_a_patch_that_never_ran_is_not_shown_as_lacking_its_feature():
     patch = PATCHES["mrope.fused-gpu"]
     page = pages.compatibility({patch.id: patch}, rows.all_rows(), {patch.id: {}})
-    assert f"| `{patch.id}` |  |  |  | Never: no row has cuda or rocm or xpu |" in page
+    shown, _, never = page.partition("## Never run")
+    assert patch.id not in shown
+    assert "(patches.md#mropefused-gpu) | cuda or rocm or xpu |" in never

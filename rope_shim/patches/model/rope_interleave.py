@@ -29,11 +29,10 @@ def _pair_halves(call: Call) -> None:
 
 @in_vllm()
 def probe() -> Finding:
-    from rope_shim.probing.fixtures import layers, ropes, testbed, vendors
+    from rope_shim.probing.fixtures import layers, ropes, testbed
     from rope_shim.probing.reference.scaling import Spec
 
     testbed.leave_to(plugins.ASCEND)  # its latent attention always pairs neighbours
     spec = Spec(64, 2048, {**ropes.DEEPSEEK.settings, "rope_type": "yarn"})
     layer = layers.latent("deepseek_v2", "DeepseekV2Attention", spec, rope_interleave=False)
-    vendors.off_device(layer.rotary_emb)
     return ropes.measure(layer.rotary_emb, spec)

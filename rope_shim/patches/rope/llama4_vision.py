@@ -38,4 +38,6 @@ def probe() -> Finding:
     freqs = reference.frequencies(head // 2, 10000).repeat(2)
     axes = [0] * (head // 4) + [1] * (head // 4)
     want = reference.rotate(query, where, freqs, head, neox=False, axes=axes)
-    return Finding.measured(reference.relative_error(rope(query.clone(), query.clone())[0], want))
+    # vllm-gaudi's subclass has a table that only its own method can read.
+    turn = rope.forward_oot if "forward_oot" in vars(type(rope)) else rope
+    return Finding.measured(reference.relative_error(turn(query.clone(), query.clone())[0], want))

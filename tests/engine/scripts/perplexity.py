@@ -13,7 +13,7 @@ OPTIONS = {
     "enforce_eager": True,
     "distributed_executor_backend": "uni",
     "enable_prefix_caching": False,
-    "kv_cache_memory_bytes": 2**28,
+    "kv_cache_memory_bytes": 2**29,
 }
 
 

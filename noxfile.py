@@ -134,7 +134,7 @@ def census_faults(name, architectures=None):
     seen = census_run.observe(name, architectures)
     if name in census_run.RELEASES and not architectures:
         census_page.record("scores", name, census_judge.summary(seen))
-    entries = census_judge.accepted(rows.find_row(name).vllm)
+    entries = census_judge.accepted(rows.find_row(name))
     faults = census_judge.faults([each for each in entries if each["cause"] != "positions"], seen)
     if not architectures:
         seen = census_run.observe_positions(name)

@@ -115,7 +115,8 @@ def _overridden(old: Json, changes: Json) -> dict[str, Any]:
         merged = {layer: _overridden(usual[layer], {"rope_scaling": new[layer]}) for layer in new}
         return {**({} if flat else old), **merged}
     if is_per_layer({"rope_scaling": old}):
-        layers = ["full_attention"] if "full_attention" in old else list(old)
+        layers = [each for each in old if "sliding" not in each] or list(old)
+        layers = ["full_attention"] if "full_attention" in old else layers
         return {**old, **{layer: _overridden(old[layer], changes) for layer in layers}}
     beside = {name: changes[name] for name in _TOP_LEVEL if changes.get(name) is not None}
     if set(_ROPE_KEYS) & set(changes) and (not new or {"rope_type", "type"} & set(new)):

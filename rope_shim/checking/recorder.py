@@ -13,7 +13,7 @@ from rope_shim.checking.observation import SILENT, Layer, Layers
 from rope_shim.core.swaps import Function
 from rope_shim.probing.fixtures.testbed import replaced
 
-_RETURN_A_PAIR = ("FalconMLP", "FalconH1SSMDecoderLayer")
+_RETURN_A_PAIR = ("FalconMLP", "FalconH1SSMDecoderLayer", "ZayaSparseMoeBlock")
 _QUANTISER = "per_token_group_quant_fp8"
 
 

@@ -16,6 +16,7 @@ from rope_shim.core.errors import ShimError
 from rope_shim.probing import process
 
 _ALONE = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1"}
+_ALONE["TRITON_INTERPRET"] = "1"  # some models turn q and k in a kernel of their own
 _TIMEOUT = 600
 
 

@@ -22,6 +22,15 @@ from rope_shim.core.errors import describe
 from rope_shim.probing.fixtures import configs, constructors, vendors, world
 
 _ABOUT_A_ROPE = re.compile(r"(?<![a-z])m?rope(?!_shim|-shim|r)|rotary|yarn", re.IGNORECASE)
+# By model type, where transformers saves a weight under another name than vLLM's loader knows.
+_RENAMED = {
+    "olmo_hybrid": {
+        "attention_layer_norm": "input_layernorm",
+        "feedforward_layer_norm": "post_attention_layernorm",
+    },
+    "qianfan_ocr": {".encoder.layers.": ".layers."},
+    "voxtral": {"language_model.": ""},
+}
 
 
 class RopeFailure(Exception):
@@ -51,7 +60,8 @@ def blamed(step: str) -> Iterator[None]:
         theirs = [frame for frame in frames if "rope_shim" not in Path(frame.filename).parts]
         places = [f"{'/'.join(Path(each.filename).parts[-2:])} {each.name}" for each in theirs]
         said = [cause_of(error), *places, *(frame.line or "" for frame in theirs[-1:])]
-        if any(map(_ABOUT_A_ROPE.search, said)) and not isinstance(error, ImportError):
+        is_this_machines = isinstance(error, ImportError) or "triton" in type(error).__module__
+        if any(map(_ABOUT_A_ROPE.search, said)) and not is_this_machines:
             raise RopeFailure(error) from error
         raise NotCompared(f"vLLM could not {step} here: {cause_of(error)}") from error
 
@@ -125,6 +135,8 @@ class Served:
         observation.require_small(used)
         for weight in filter(torch.is_floating_point, used):
             weight.data.fill_(torch.nan)
+        for saved, known in _RENAMED.get(self.model_config.hf_config.model_type, {}).items():
+            weights = {name.replace(saved, known): each for name, each in weights.items()}
         with blamed("load the weights"), self._current():
             self.model.load_weights(iter(weights.items()))
 
@@ -145,6 +157,7 @@ class Served:
             if hasattr(rope, "_request_starts"):
                 stack.callback(setattr, rope, "_request_starts", rope._request_starts)
                 rope._request_starts = None
+        stack.enter_context(world.interpreted_maths())
         with stack, blamed("run the model"), self._current(), set_forward_context(None, config):
             self.model.forward(
                 input_ids=observation.token_ids(tokens),

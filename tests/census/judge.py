@@ -18,9 +18,10 @@ _SIGNS_OF_THAT = (
 )
 
 
-def accepted(release):
+def accepted(row):
     entries = tomllib.loads(ACCEPTED.read_text())["mismatch"]
-    return [each for each in entries if SpecifierSet(each["releases"]).contains(release)]
+    entries = [each for each in entries if each.get("beside", "vllm") in row.versions]
+    return [each for each in entries if SpecifierSet(each["releases"]).contains(row.vllm)]
 
 
 def faults(entries, seen):
@@ -51,12 +52,12 @@ def summary(seen):
     """For each architecture, one word and the reason for it."""
     found = {}
     for architecture, patched in seen["patched"].items():
-        stock = seen["stock"].get(architecture, {})
+        stock, first = seen["stock"].get(architecture, {}), next(iter(patched.values()))
         wrong = [form for form, each in patched.items() if each[0] == WRONG]
         compared = [form for form, each in patched.items() if each[0] != NOT_COMPARED]
         cured = [form for form in compared if stock.get(form, [""])[0] != RIGHT]
-        if not compared:
-            reason = next(iter(patched.values()))[2]
+        if not compared or (first[0] == NOT_COMPARED and wrong == compared):
+            reason = first[2]
             word = UNLOADABLE if any(sign in reason for sign in _SIGNS_OF_THAT) else NOT_COMPARED
             found[architecture] = [word, _shortened(reason)]
         elif wrong:

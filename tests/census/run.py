@@ -26,6 +26,7 @@ SIDES = {"stock": {"ROPE_SHIM_DISABLE": "all"}, "patched": {}}
 _QUIET = {
     "OMP_NUM_THREADS": 1,
     "TORCHDYNAMO_DISABLE": 1,
+    "TRITON_INTERPRET": 1,  # some models turn q and k in a kernel of their own
     "VLLM_LOGGING_LEVEL": "ERROR",
     "TRANSFORMERS_VERBOSITY": "error",
 }

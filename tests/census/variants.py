@@ -93,7 +93,8 @@ def _ropes(text):
 
 
 def _global_rope(text):
-    return text["rope_parameters"].get("full_attention") or _ropes(text)[-1]
+    settings = text["rope_parameters"]
+    return settings.get("full_attention") or settings.get("hybrid") or _ropes(text)[-1]
 
 
 def _made_plain(text, family):

@@ -69,7 +69,7 @@ def written(section: Mapping[str, Any]) -> tuple[Ropes, list[str]]:
 
 def main_layer(ropes: Ropes) -> str:
     """The one that scaling is for, where it names no layer type."""
-    return GLOBAL if GLOBAL in ropes else list(ropes)[-1]
+    return GLOBAL if GLOBAL in ropes else min(reversed(ropes), key=lambda each: "sliding" in each)
 
 
 def overridden(ropes: Ropes, overrides: Mapping[str, Any]) -> Ropes:
@@ -78,7 +78,8 @@ def overridden(ropes: Ropes, overrides: Mapping[str, Any]) -> Ropes:
     changes = split(overrides.get(OLD) or overrides.get(NEW)) or {ALL: {}}
     if ALL in changes:
         scaled = [GLOBAL] if GLOBAL in ropes else [k for k, v in ropes.items() if scaling_of(v)]
-        changes = dict.fromkeys(scaled or ropes, changes[ALL])
+        unwindowed = [each for each in ropes if "sliding" not in each]
+        changes = dict.fromkeys(scaled or unwindowed or ropes, changes[ALL])
     result = {layer: dict(each) for layer, each in ropes.items()}
     for layer, change in changes.items():
         before = ropes.get(layer) or ropes.get(ALL, {})

@@ -91,8 +91,8 @@ class Recorder:
 
 
 def _is_silent(path: str, module: Any) -> bool:
-    is_linear = re.search("Linear|Mamba|Delta|SSM", type(module).__name__)
-    is_block = SILENT.search(path) or (path.endswith(("self_attn", "mixer")) and is_linear)
+    is_other = re.search("Linear|Mamba|Delta|SSM|MLP", type(module).__name__)
+    is_block = SILENT.search(path) or (path.endswith(("self_attn", "mixer")) and is_other)
     return bool(is_block) and not any("given" in vars(each) for each in module.modules())
 
 

@@ -44,6 +44,6 @@ class GaudiRow(Row):
 GAUDI_ROWS = [
     GaudiRow("0.6.6.post1", "official", ("gaudi.fresh-cos-sin",)),
     GaudiRow("0.9.2", "official", ("gaudi.fresh-cos-sin", "gaudi.optional-key")),
-    GaudiRow("0.7.3", "fork"),
+    GaudiRow("0.7.3", "fork", ("rope.longrope-batch-leak", "rope.longrope-fixed-table")),
     GaudiRow("0.16.0", "plugin"),
 ]

@@ -100,6 +100,8 @@ def lacking(spec):
     for name in (spec.kind, *optional):
         if f'"{name}"' not in source_of(module.get_rope):
             return name
+    if spec.kind == "longrope" and hasattr(module.Phi3LongRoPEScaledRotaryEmbedding, "forward_hpu"):
+        return "LongRoPE on a flat batch"  # Habana's fork has a row for each request
     refusal = "rotary_dim != head_size" in source_of(
         module.Phi3LongRoPEScaledRotaryEmbedding.__init__
     )

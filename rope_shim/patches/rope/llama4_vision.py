@@ -38,6 +38,7 @@ def probe() -> Finding:
     freqs = reference.frequencies(head // 2, 10000).repeat(2)
     axes = [0] * (head // 4) + [1] * (head // 4)
     want = reference.rotate(query, where, freqs, head, neox=False, axes=axes)
-    # vllm-gaudi's subclass has a table that only its own method can read.
-    turn = rope.forward_oot if "forward_oot" in vars(type(rope)) else rope
+    # On Gaudi it has a table that only the vendor's own method can read.
+    own = (getattr(rope, n) for n in ("forward_oot", "forward_hpu") if n in vars(type(rope)))
+    turn = next(own, rope)
     return Finding.measured(reference.relative_error(turn(query.clone(), query.clone())[0], want))

@@ -119,6 +119,7 @@ def probe() -> Finding:
     with testbed.vllm_context() as config:
         if features.longrope_chooses_one_table(features.rotary_module()):
             raise NotApplicable("this release chooses one table when it starts")
+        ropes.require_vllms_longrope()
         rope, edge = ropes.build(ropes.LONGROPE), ropes.LONGROPE.trained
         batches = (
             [range(5, 9), range(edge + 9, edge + 10)],

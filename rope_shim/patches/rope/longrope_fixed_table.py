@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat import features
 from rope_shim.compat.get_rope import Call, on_get_rope
 from rope_shim.compat.serving import served_length
 from rope_shim.compat.signatures import arguments
@@ -52,6 +53,8 @@ def _key_by_length(call: Call) -> None:
 def probe() -> Finding:
     from rope_shim.probing.fixtures import ropes
 
+    if not features.longrope_chooses_one_table(features.rotary_module()):
+        ropes.require_vllms_longrope()
     spec, errors = ropes.LONGROPE, []
     for length in (spec.trained, spec.max_position):
         with ropes.serving(length):

@@ -1,5 +1,7 @@
 """Gives official vLLM the faults that Habana's fork has had, all at once."""
 
+import functools
+
 import wrapt
 
 
@@ -22,7 +24,17 @@ def _prepare_cos_sin_once(module):
 
     phi3 = module.Phi3LongRoPEScaledRotaryEmbedding
     phi3.forward_native = phi3.forward
-    phi3.forward = lambda self, *args, **kwargs: self.forward_hpu(*args, **kwargs)
+    build = phi3.__init__
+
+    def dispatching(self, *args, **kwargs):
+        """The fork makes it a custom op."""
+        build(self, *args, **kwargs)
+        self.is_fused = module.RotaryEmbedding.enabled()
+
+    def forward(self, *args, **kwargs):
+        return (self.forward_hpu if self.is_fused else self.forward_native)(*args, **kwargs)
+
+    phi3.__init__, phi3.forward = functools.wraps(build)(dispatching), forward
     for rope_class in (module.RotaryEmbedding, phi3):
         rope_class.prepare_cos_sin, rope_class.forward_hpu = prepare_cos_sin, forward_hpu
 

@@ -64,8 +64,15 @@ def find_package(name: str) -> Package | None:
         return None
     version = _from_metadata(name, folder) or _from_source(folder) or _from_editable(name, folder)
     package = Package(name, version)
-    is_far_from_tag = package.release and (Version(version).dev or 0) > _COMMITS_IN_A_RELEASE
-    return Package(name, version, _dated(name, folder)) if is_far_from_tag else package
+    if package.release is None or not _may_be_newer(Version(version)):
+        return package
+    dated = Package(name, version, _dated(name, folder))
+    return dated if dated.release and dated.release > package.release else package
+
+
+def _may_be_newer(version: Version) -> bool:
+    """Habana's fork merges from vLLM's main branch, and keeps the number of the last release."""
+    return (version.dev or 0) > _COMMITS_IN_A_RELEASE or "gaudi" in (version.local or "")
 
 
 def _dated(name: str, folder: Path) -> str:

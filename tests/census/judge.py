@@ -15,6 +15,8 @@ _SIGNS_OF_THAT = (
     "PlainConfig",
     "have `num_attention_heads`",
     "does not recognize",
+    "AmbiguousGlobalPerLayerAttributeError",  # a newer transformers keeps `head_dim` by layer
+    "KeyError: 'linear_attention'",  # and has renamed Mamba's layer type
 )
 
 
@@ -43,7 +45,8 @@ def faults(entries, seen):
             if not fitting or stock == RIGHT:
                 found.append(f"{architecture} ({form}) is wrong with the shim: {cause}, {detail}")
     for number, entry in enumerate(entries):
-        if number not in used and entry["architecture"] in seen["patched"]:
+        outcomes = seen["patched"].get(entry["architecture"], {}).values()
+        if number not in used and any(each[0] != NOT_COMPARED for each in outcomes):
             found.append(f"{entry['architecture']} is listed in accepted.toml, and is not wrong")
     return found
 

@@ -79,7 +79,13 @@ def test_a_bare_folder_is_not_a_package_but_may_hold_one(write):
 
 @pytest.mark.parametrize(
     ("version", "judged"),
-    [("0.6.3.dev5496+gabc", "0.9.0"), ("0.6.3.dev54", "0.6.3"), ("0.1.dev9123", "None")],
+    [
+        ("0.6.3.dev5496+gabc", "0.9.0"),
+        ("0.8.5+gaudi122", "0.9.0"),
+        ("0.9.0.1+gaudi122", "0.9.0.1"),
+        ("0.6.3.dev54", "0.6.3"),
+        ("0.1.dev9123", "None"),
+    ],
 )
 def test_a_fork_far_past_its_tag_is_dated_by_its_files(write, version, judged):
     write("site/vllm/_version.py", f"__version__ = version = '{version}'")

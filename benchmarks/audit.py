@@ -15,12 +15,12 @@ EXPERTS, INNER = 32, 16384  # 4 MB a matrix, where DeepSeek-V3 has 15 MB
 def checkpoint():
     config, weights = checkpoints.deepseek()
     config.update(n_routed_experts=EXPERTS, moe_intermediate_size=INNER, first_k_dense_replace=1)
-    config.update(n_shared_experts=None)
+    config.update(n_shared_experts=1)
     weights = {name: each for name, each in weights.items() if ".mlp." not in name}
     shapes = {"gate": (INNER, 128), "up": (INNER, 128), "down": (128, INNER)}
-    for number in range(EXPERTS):
+    for expert in ("shared_experts", *(f"experts.{number}" for number in range(EXPERTS))):
         for name, shape in shapes.items():
-            key = f"model.layers.1.mlp.experts.{number}.{name}_proj.weight"
+            key = f"model.layers.1.mlp.{expert}.{name}_proj.weight"
             weights[key] = torch.ones(shape, dtype=torch.bfloat16)
     return config, {**weights, "model.layers.1.mlp.gate.weight": torch.ones(EXPERTS, 128)}
 

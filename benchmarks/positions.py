@@ -1,6 +1,7 @@
 """Times the positions of a one-hour video, patched against stock. Run beside vLLM 0.18."""
 
 import sys
+import time
 import timeit
 
 from rope_shim.probing.fixtures import media, testbed
@@ -24,7 +25,7 @@ def builder(family, frames):
 
 
 def seconds(build):
-    return min(timeit.repeat(build, number=1, repeat=7))
+    return min(timeit.repeat(build, number=1, repeat=15, timer=time.thread_time))
 
 
 def main():

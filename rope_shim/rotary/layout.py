@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+Block = tuple[int, int, int]  # a picture, or a frame: its first token, its rows and its columns
 
 
-@dataclass(frozen=True)
-class Block:
-    """A picture, or a frame, that begins at this token."""
-
-    offset: int
-    rows: int
-    columns: int
-
-
-def lay_out(length: int, blocks: Iterable[Block]) -> tuple[torch.Tensor, int]:
+def lay_out(length: int, blocks: Sequence[Block]) -> tuple[torch.Tensor, int]:
     """`[3, length]`, and what decoding adds to a token's index. It takes time linear in both."""
-    positions = torch.arange(length, device="cpu").repeat(3, 1)
-    steps = torch.zeros(length + 1, dtype=torch.long, device="cpu")
-    grids: dict[tuple[int, int], torch.Tensor] = {}
-    for block in blocks:
-        shape, size = (block.rows, block.columns), block.rows * block.columns
-        if shape not in grids:
-            index = torch.arange(size, device="cpu")
-            grids[shape] = torch.stack((index * 0, index // block.columns, index % block.columns))
-        positions[:, block.offset : block.offset + size] = grids[shape] + block.offset
-        steps[block.offset + size] = max(shape) - size  # what follows moves back by this much
-    shifts = steps.cumsum(0)
-    return positions + shifts[:-1], int(shifts[-1])
+    starts, rows, columns = np.array(blocks, dtype=np.int64).reshape(-1, 3).T
+    sizes = rows * columns
+    # What follows a block moves back by this much.
+    shifts = np.cumsum(np.append(0, np.maximum(rows, columns) - sizes))
+    positions: Any = np.empty((3, length), dtype=np.int64)
+    stretches = np.diff(starts + sizes, prepend=0, append=length)
+    np.add(np.arange(length), shifts.repeat(stretches), out=positions[0])
+    positions[1:] = positions[0]
+    for shape in {block[1:] for block in blocks}:
+        alike = (rows == shape[0]) & (columns == shape[1])
+        firsts = (starts + shifts[:-1])[alike, None]
+        for axis, grid in zip(positions, np.indices((1, *shape)).reshape(3, -1)):
+            # Whole blocks are copied, which is much quicker than indexing each token.
+            sliding_window_view(axis, len(grid), writeable=True)[starts[alike]] = firsts + grid
+    return torch.from_numpy(positions), int(shifts[-1])

@@ -21,7 +21,7 @@ def apply(target):
 """
 
 
-def test_switching_a_patch_never_replays_the_other_graph(engine, qwen_vl, tmp_path):
+def test_each_setting_of_a_patch_has_a_graph_of_its_own(engine, qwen_vl, tmp_path):
     (tmp_path / "site.toml").write_text(CONFIG)
     (tmp_path / "blind.py").write_text(PATCH)
     right, graphs = [], []

@@ -1,6 +1,6 @@
 """Lays out a prefill's MRoPE positions where vllm-gaudi's runner cannot.
 
-It sizes a batch of several prompts as though there were one axis. Before 0.14 it also has no
+It sizes a batch of several prompts as though there were one axis. Before 0.14.1 it also has no
 positions for tokens that a preempted request had generated.
 """
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
 
 def grids_of(call: Mapping[str, Any], name: str) -> list[list[int]]:
@@ -19,8 +20,12 @@ def listed(values: Any) -> list[Any]:
     return [] if values is None else values.tolist() if hasattr(values, "tolist") else list(values)
 
 
-def runs_of(marked: torch.Tensor) -> list[tuple[int, int]]:
-    """Where each run of true values starts and ends."""
-    edge = marked.new_zeros(1)
-    changes = torch.diff(marked, prepend=edge, append=edge).nonzero().flatten().tolist()
+def as_array(tokens: Sequence[int]) -> Any:
+    """Several times as quick as `np.array`, which would take longer than all the rest."""
+    return np.frombuffer(struct.pack(f"{len(tokens)}i", *tokens), dtype=np.int32)
+
+
+def runs_of(marked: Any) -> list[tuple[int, int]]:
+    """Where each run of true values in an array starts and ends."""
+    changes = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
     return list(zip(changes[::2], changes[1::2]))

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import torch
+import numpy as np
 
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.media._prompts import grids_of, runs_of
+from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.layout import Block, lay_out
 
@@ -39,21 +39,24 @@ def _blocks(
     tokens: Sequence[int], config: Any, images: list[list[int]], videos: list[list[int]]
 ) -> Iterator[Block]:
     """A frame's token is the image's on some releases, and the video's on others."""
-    merge, ids = config.vision_config.spatial_merge_size, torch.tensor(tokens, device="cpu")
-    opened, closed = (ids == config.video_start_token_id), (ids == config.video_end_token_id)
-    index = torch.arange(1, len(ids) + 1, device="cpu")
-    in_video = (index * opened).cummax(0).values > (index * closed).cummax(0).values
+    merge, ids = config.vision_config.spatial_merge_size, as_array(tokens)
+    runs = runs_of((ids == config.image_token_id) | (ids == config.video_token_id))
+    markers = np.flatnonzero(
+        (ids == config.video_start_token_id) | (ids == config.video_end_token_id)
+    )
+    is_open: Any = np.append(False, ids[markers] == config.video_start_token_id)
+    in_video = is_open[markers.searchsorted([start for start, _ in runs])].tolist()
     waiting = {
         False: [(h // merge, w // merge) for _, h, w in reversed(images)],
-        True: [(h // merge, w // merge) for t, h, w in reversed(videos) for _ in range(t)],
+        True: [each for t, h, w in reversed(videos) for each in [(h // merge, w // merge)] * t],
     }
-    for start, end in runs_of((ids == config.image_token_id) | (ids == config.video_token_id)):
-        shapes = waiting[bool(in_video[start])]
+    for (start, end), is_frame in zip(runs, in_video):
+        shapes = waiting[is_frame]
         # A run that fits no picture is text that mentions the token.
         while shapes and start + shapes[-1][0] * shapes[-1][1] <= end:
-            block = Block(start, *shapes.pop())
-            start += block.rows * block.columns
-            yield block
+            rows, columns = shapes.pop()
+            yield start, rows, columns
+            start += rows * columns
 
 
 @in_vllm()

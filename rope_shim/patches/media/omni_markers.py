@@ -23,7 +23,7 @@ def apply(target: Target) -> None:
         positions = _omni.numbered(
             input_tokens, model.config, list(model.iter_mm_features(mm_features))
         )
-        return positions, int(positions.max()) + 1 - len(input_tokens)
+        return positions, int(positions.numpy().max()) + 1 - len(input_tokens)
 
 
 @in_vllm()

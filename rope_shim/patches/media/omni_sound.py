@@ -24,7 +24,7 @@ def apply(target: Target) -> None:
             return original(model, input_tokens, mm_features)
         target.acted(changes_keys=True)
         positions = _omni.numbered(input_tokens, model.config, items, paired_markers=True)
-        return positions, int(positions.max()) + 1 - len(input_tokens)
+        return positions, int(positions.numpy().max()) + 1 - len(input_tokens)
 
 
 @in_vllm()

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.media._prompts import grids_of, runs_of
+from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 MODEL = "Qwen2_5_VLForConditionalGeneration"
@@ -50,7 +51,7 @@ def apply_to_shared_builder(target: Target) -> None:
 
 
 def _filled(positions: Any, pieces: Any, is_media: Any, computed: int) -> torch.Tensor:
-    positions, runs = positions.clone(), runs_of(is_media)
+    positions, runs = positions.clone(), runs_of(is_media.cpu().numpy())
     for piece in (each for each in pieces if each.shape[1]):
         count = piece.shape[1]
         # A run too short for the piece is text that mentions the token.
@@ -71,26 +72,37 @@ def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not videos or not getattr(call.get("self"), "video_pruning_rate", True):
         return original(*args, **kwargs)
     config = call.get("hf_config") or call["self"].config
-    ids = torch.tensor(call["input_tokens"], device="cpu")
-    runs = runs_of(ids == config.video_token_id)
+    tokens, runs = call["input_tokens"], _video_runs(call, config.video_token_id)
     whole = [t * h * w // config.vision_config.spatial_merge_size**2 for t, h, w in videos]
-    missing = [size - (end - start) for size, (start, end) in zip(whole, runs)]
+    gaps = [(end, size - (end - start)) for size, (start, end) in zip(whole, runs)]
+    missing = [count for _, count in gaps]
     if len(runs) != len(videos) or min(missing) < 0 or not any(missing):
         return original(*args, **kwargs)
-    copies = torch.ones_like(ids)
-    copies[[end - 1 for _, end in runs]] += torch.tensor(missing, device="cpu")
-    columns = copies.cumsum(0) - copies
-    call["input_tokens"] = ids.repeat_interleave(copies).tolist()
+    refilled, kept, done = list[int](), [], 0
+    for end, count in (*gaps, (len(tokens), 0)):
+        kept.append(slice(len(refilled), len(refilled) + end - done))
+        refilled += tokens[done:end]
+        refilled += [config.video_token_id] * count
+        done = end
+    call["input_tokens"] = refilled
     if "mm_features" in call:
-        call["mm_features"] = [_moved(each, columns) for each in call["mm_features"]]
+        call["mm_features"] = [_moved(each, gaps) for each in call["mm_features"]]
     owner = [call.pop("cls")] if "cls" in call else []
-    positions = original(*owner, **call)[0]
-    return positions[:, columns], int(positions.max()) + 1 - len(ids)
+    positions, delta = original(*owner, **call)
+    return torch.cat([positions[:, each] for each in kept], dim=1), delta + sum(missing)
 
 
-def _moved(feature: Any, columns: torch.Tensor) -> Any:
+def _video_runs(call: Mapping[str, Any], video_token: int) -> list[tuple[int, int]]:
+    if "mm_features" not in call:
+        return runs_of(as_array(call["input_tokens"]) == video_token)
+    places = (each.mm_position for each in call["mm_features"] if each.modality == "video")
+    return [(each.offset, each.offset + each.length) for each in places]
+
+
+def _moved(feature: Any, gaps: list[tuple[int, int]]) -> Any:
     feature, place = copy.copy(feature), feature.mm_position
-    feature.mm_position = dataclasses.replace(place, offset=int(columns[place.offset]))
+    added = sum(count for end, count in gaps if end <= place.offset)
+    feature.mm_position = dataclasses.replace(place, offset=place.offset + added)
     return feature
 
 

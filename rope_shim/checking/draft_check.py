@@ -35,6 +35,8 @@ def run(model: str, subject: Subject, comparison: ModelComparison, folder: Path)
         return DraftCheck()
     if speculative and not (speculative.get("model") or method.endswith("mtp")):
         return DraftCheck()  # n-grams, say
+    if not speculative:  # some faults show only from the second step
+        speculative["num_speculative_tokens"] = 2
     holder, revision = speculative.get("model") or model, subject.line.revision
     if holder != model:
         revision = speculative.get("revision")

@@ -121,10 +121,13 @@ def test_an_edit_makes_stale_only_what_it_can_affect(monkeypatch, edited, releas
     assert changed == (set(before) if stale is None else stale)
 
 
-def test_one_stale_patch_is_tried_against_each_of_the_others():
+def test_one_stale_patch_is_tried_against_each_other_that_hooks_the_same_code():
     row, patches = rows.Row("0.35.0"), manifest.builtin()
     first, second = judge.plan_processes(row, patches, [RAMP.id])
     probes = {each["name"]: each["probes"] for each in first + second}
-    assert "mtp.rot" in probes.pop(f"all but {RAMP.id}")
-    assert {"stock", "all", f"only {RAMP.id}", "all but mtp.rot"} <= set(probes)
-    assert set(map(tuple, probes.values())) == {(RAMP.id,)}
+    without_it = probes.pop(f"all but {RAMP.id}")
+    assert "rope.yarn-deepseek" in without_it
+    assert "mtp.rot" not in without_it
+    assert probes["all but mtp.rot"] == []
+    for name in ("stock", "all", f"only {RAMP.id}", "all but rope.yarn-deepseek"):
+        assert probes[name] == [RAMP.id]

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from rope_shim.compat.features import rotary_module
 from rope_shim.compat.get_rope import holding
-from rope_shim.compat.signatures import accepted, accepts
+from rope_shim.compat.signatures import accepted
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
+from rope_shim.probing import Finding, defect_if_raises
 
 _passed_round: ContextVar[Mapping[str, Any] | None] = ContextVar("refused settings", default=None)
 
@@ -33,9 +32,7 @@ def apply(target: Target) -> None:
 def probe() -> Finding:
     from rope_shim.probing.fixtures import ascend, ropes
 
-    with ascend.fresh_worker():
-        if not accepts(rotary_module().YaRNScalingRotaryEmbedding.__init__, "truncate"):
-            raise NotApplicable("this vLLM gives its YaRN no setting that the vendor's lacks")
+    ascend.require_yarn_settings()
     findings = []
     for settings in ({}, {"truncate": False}):
         with ascend.fresh_worker() as ops, defect_if_raises(TypeError):

@@ -57,7 +57,7 @@ def test_a_replayed_capture_follows_new_positions_and_padding():
 
     cache, query = torch.rand(16, 8), torch.rand(2, 3, 16)
     rope = mock.Mock(["head_size"], head_size=8, is_neox_style=True, cos_sin_cache=cache)
-    _backend.check_kernel(rope)
+    _backend.prepare(rope)
 
     def step(positions, query):
         return _backend.on_backend(rope, positions, query)[0]

@@ -2,6 +2,7 @@
 
 import torch
 
+from rope_shim.probing import NotApplicable
 from rope_shim.probing.fixtures import checkpoints, testbed
 from rope_shim.probing.fixtures.checkpoints import (
     ATTENTION,
@@ -57,6 +58,8 @@ def glm_lite():
 
 def mimo():
     testbed.model_module("mimo_mtp")
+    if not testbed.has_model("glm4_moe_mtp"):
+        raise NotApplicable("this release knows MiMo only by the type in its remote config")
     config = {**SIZES, "architectures": ["MiMoForCausalLM"], "model_type": "qwen2"}
     norms = dict.fromkeys(("token_layernorm", "hidden_layernorm", "final_layernorm"), ROW)
     weights = filled(

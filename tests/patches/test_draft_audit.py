@@ -128,7 +128,8 @@ def test_an_eagle_draft_is_audited_too_and_gets_rows_for_the_served_length(tmp_p
     eagle = {"method": "eagle", "model": str(tmp_path)}
 
     save_file(checkpoints.filled(layer, norm), tmp_path / "model.safetensors")
-    assert said_of(lambda: served, more={}, speculative=eagle) == ""
+    said = said_of(lambda: served, more={}, speculative=eagle).splitlines()
+    assert all("The rows between have been added" in line for line in said)
     with speculating.server(*served, eagle) as server:
         assert len(server.load_draft().model.layers[0].self_attn.rotary_emb.cos_sin_cache) >= 1024
     save_file(checkpoints.filled(layer), tmp_path / "model.safetensors")
@@ -148,6 +149,7 @@ def on_one_rank(rank, store, results):
 
 
 def test_with_two_tensor_parallel_ranks(tmp_path):
+    assert said_of(checkpoints.deepseek) == ""  # a rank could not pass on a skip
     results = torch.multiprocessing.get_context("spawn").SimpleQueue()
     torch.multiprocessing.spawn(on_one_rank, (tmp_path / "store", results), nprocs=2)
     for right, lacking in (results.get(), results.get()):

@@ -11,6 +11,7 @@ SUPERSEDES = {"ascend.all-rotary": "ascend.[mor]*", "gaudi.all-rotary": "gaudi.*
 ACTS_BEYOND_ITS_PROBE = {
     "ascend.indexer-pairing",
     "ascend.optional-key",
+    "ascend.rope-910b",
     "mrope.ernie-dispatch",
     "mrope.triton-gptj",
     "mtp.qwen-fused-names",

@@ -106,9 +106,9 @@ def _npu_rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_ne
         each.copy_(_turn_heads(each, atb_table[positions], width, mode))
 
 
-def npu_rotary_mul(x, cos, sin):
+def npu_rotary_mul(x, cos, sin, rotary_mode="half"):
     _require(x.ndim == cos.ndim == 4 and x.shape[-1] == cos.shape[-1], "cos and sin do not match x")
-    return _turn(x, cos, sin, "half")
+    return _turn(x, cos, sin, rotary_mode)
 
 
 def npu_interleave_rope(x, cos, sin):

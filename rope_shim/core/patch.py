@@ -85,7 +85,8 @@ class Patch:
 
 def format_range(releases: SpecifierSet) -> str:
     """Lower bound first, which `str` does not promise."""
-    return ",".join(sorted(map(str, releases), key=lambda part: (part[0] != ">", part[0] != "<")))
+    parts = sorted(map(str, releases))
+    return ",".join(sorted(parts, key=lambda part: (part[0] != ">", part[0] != "<")))
 
 
 def format_ranges(ranges: Mapping[str, SpecifierSet]) -> str:

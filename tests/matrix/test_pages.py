@@ -27,6 +27,9 @@ def test_the_evidence_is_a_test_that_fails_without_the_patch(patch):
     if patch.test:
         assert patch.test.startswith("tests/engine/")
         return
+    if patch.evidence == "none":  # only for a fault that needs hardware
+        assert not any(row.expects(patch) for row in rows.all_rows())
+        return
     failed_on = record.read()[patch.id].get("wrong", ())
     assert patch.evidence != "engine", "name the engine's test in `test`"
     assert failed_on, "its probe has never failed, so name another test in `test`"

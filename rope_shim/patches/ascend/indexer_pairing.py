@@ -57,7 +57,7 @@ def _noting(target: Target, methods: list[Function]) -> Function:
     def built(original: Function, impl: Any, *args: Any, **kwargs: Any) -> None:
         original(impl, *args, **kwargs)
         wrong_op = NEIGHBOURS if _right_op(impl) == HALVES else HALVES
-        if any(mentions(inspect.unwrap(each), wrong_op) for each in methods):
+        if any(mentions(each, wrong_op) for each in methods):
             target.acted(changes_keys=True)
 
     return built

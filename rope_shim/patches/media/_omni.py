@@ -13,7 +13,7 @@ from rope_shim.patches.media._prompts import as_array, runs_of
 
 def numbered(
     tokens: Sequence[int], config: Any, items: list[Any], *, paired_markers: bool = False
-) -> torch.Tensor:
+) -> tuple[torch.Tensor, int]:
     """Sound alone counts as text. Inside a video it counts from the video's start.
 
     With `paired_markers`, the two markers on each side of a video with sound share a position, and
@@ -43,7 +43,7 @@ def numbered(
         positions[:, end:done] = following
         shift = following - done
     positions[:, done:] = np.arange(done, len(ids)) + shift
-    return torch.from_numpy(positions)
+    return torch.from_numpy(positions), int(positions.max()) + 1 - len(ids)
 
 
 def _seen(first: int, count: int, grid: Mapping[str, Any]) -> Any:

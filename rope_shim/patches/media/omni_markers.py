@@ -20,10 +20,7 @@ def apply(target: Target) -> None:
         if not mm_features:
             return original(model, input_tokens, mm_features)
         target.acted(changes_keys=True)
-        positions = _omni.numbered(
-            input_tokens, model.config, list(model.iter_mm_features(mm_features))
-        )
-        return positions, int(positions.numpy().max()) + 1 - len(input_tokens)
+        return _omni.numbered(input_tokens, model.config, list(model.iter_mm_features(mm_features)))
 
 
 @in_vllm()

@@ -23,8 +23,7 @@ def apply(target: Target) -> None:
         if not any(data.get("use_audio_in_video") for *_, data in items):
             return original(model, input_tokens, mm_features)
         target.acted(changes_keys=True)
-        positions = _omni.numbered(input_tokens, model.config, items, paired_markers=True)
-        return positions, int(positions.numpy().max()) + 1 - len(input_tokens)
+        return _omni.numbered(input_tokens, model.config, items, paired_markers=True)
 
 
 @in_vllm()

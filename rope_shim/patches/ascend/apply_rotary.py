@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
+from rope_shim.patches._acts import acts_when_built
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 
@@ -22,11 +23,9 @@ def apply(target: Target) -> None:
             turned = layer.forward_native(x[..., :width], cos, sin)
         return torch.cat((turned, x[..., width:]), dim=-1)
 
-    @target.wrap("AscendApplyRotaryEmb.__init__")
-    def built(original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
-        original(layer, *args, **kwargs)
-        if not layer.is_neox_style:
-            target.acted(changes_keys=True)
+    acts_when_built(
+        target, "AscendApplyRotaryEmb", lambda layer: not layer.is_neox_style, changes_keys=True
+    )
 
 
 def probe() -> Finding:

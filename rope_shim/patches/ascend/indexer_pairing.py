@@ -34,6 +34,8 @@ def apply(target: Target) -> None:
             [each for each in vars(impl) if each.startswith("indexer_select")] if is_own else []
         )
         for method in methods:
+            if hasattr(vars(impl)[method], "__wrapped__"):
+                raise StandDown(f"something else wraps {name}.{method}, and would be passed over")
             target.wrap(f"{name}.{method}")(_paired)
         if methods:
             target.wrap(f"{name}.__init__")(_noting(target, [vars(impl)[each] for each in methods]))

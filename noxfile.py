@@ -209,7 +209,8 @@ def bench_mrope(session):
 def bench(session, script, release):
     environment = environments.official(release).install_shim(environments.shim_wheel())
     path = environments.ROOT / "benchmarks" / f"{script}.py"
-    run_in(session, environment, path, OMP_NUM_THREADS=1, VLLM_LOGGING_LEVEL="ERROR")
+    quiet = {"ROPE_SHIM_LOG": "warning", "VLLM_LOGGING_LEVEL": "ERROR"}
+    run_in(session, environment, path, OMP_NUM_THREADS=1, **quiet)
 
 
 @nox.session

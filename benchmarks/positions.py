@@ -25,17 +25,19 @@ def builder(family, frames):
 
 
 def seconds(build):
-    return min(timeit.repeat(build, number=1, repeat=15, timer=time.thread_time))
+    return min(timeit.repeat(build, number=1, repeat=5, timer=time.thread_time))
 
 
 def main():
     ratios = []
     print(f"{'':16}{'stock':>9}{'patched':>9}{'ratio':>7}{'ten times as long':>19}")
     for family in ("glm4v", "qwen2_5_vl", "qwen3_omni_moe"):
-        build = builder(family, HOUR)
-        patched, tenth = seconds(build), seconds(builder(family, HOUR // 10))
-        with switched_off("media.*"):
-            stock = seconds(build)
+        build, build_tenth, rounds = builder(family, HOUR), builder(family, HOUR // 10), []
+        for _ in range(9):  # alternating, so that a slow spell falls on both
+            with switched_off("media.*"):
+                stock = seconds(build)
+            rounds.append((stock, seconds(build), seconds(build_tenth)))
+        stock, patched, tenth = map(min, zip(*rounds))
         ratios.append(patched / stock)
         times = f"{stock * 1e3:7.1f}ms{patched * 1e3:7.1f}ms"
         print(f"{family:16}{times}{ratios[-1]:7.2f}{patched / tenth:18.1f}x")

@@ -89,7 +89,9 @@ def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         call["mm_features"] = [_moved(each, gaps) for each in call["mm_features"]]
     owner = [call.pop("cls")] if "cls" in call else []
     positions, delta = original(*owner, **call)
-    return torch.cat([positions[:, each] for each in kept], dim=1), delta + sum(missing)
+    # The first stretch is in place already, and in a long video it is nearly everything.
+    positions[:, kept[0].stop : len(tokens)] = torch.cat([positions[:, at] for at in kept[1:]], 1)
+    return positions[:, : len(tokens)], delta + sum(missing)
 
 
 def _video_runs(call: Mapping[str, Any], video_token: int) -> list[tuple[int, int]]:

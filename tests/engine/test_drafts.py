@@ -8,10 +8,23 @@ from tests.environments import ROOT
 pytestmark = pytest.mark.engine
 
 
-@pytest.mark.parametrize("case", ["with_override", "quantised", "ernie", "to_the_last_token"])
-def test_nearly_every_draft_is_accepted(engine, case):
+def serve(engine, case, **variables):
     path = f"{SCRIPTS}:{ROOT / 'tests' / 'patches'}"
-    variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "ROPE_SHIM_STRICT": 1, "PYTHONPATH": path}
-    result = engine.run("perfect_drafts.py", case, **variables)
+    usual = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "ROPE_SHIM_STRICT": 1, "PYTHONPATH": path}
+    return engine.run("perfect_drafts.py", case, **usual, **variables)
+
+
+@pytest.mark.parametrize("case", ["with_override", "quantised", "ernie"])
+def test_nearly_every_draft_is_accepted(engine, case):
+    result = serve(engine, case)
     assert result["text is right"]
-    assert result["acceptance"] >= (0.8 if case == "to_the_last_token" else 0.95)
+    assert result["acceptance"] >= 0.95
+
+
+def test_a_request_that_fills_a_cut_table_gives_stocks_tokens(engine):
+    stock = serve(engine, "to_the_last_token", ROPE_SHIM_DISABLE="all")
+    patched = serve(engine, "to_the_last_token")
+    assert patched["rows"] < 512 < stock["rows"]
+    assert patched["tokens"] == stock["tokens"]
+    assert patched["text is right"]
+    assert patched["acceptance"] >= 0.8

@@ -9,6 +9,9 @@ from unittest import mock
 import pytest
 import torch
 from habana_frameworks.torch.hpex import kernels
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import pad
 
 from rope_shim.bootstrap import ENGINE
 from rope_shim.compat.gaudi import PLUGIN
@@ -17,6 +20,7 @@ from rope_shim.core import manifest
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
 from rope_shim.patches import _fused
+from rope_shim.patches.gaudi.mrope_prefill import RUNNER
 from rope_shim.probing import reference
 from rope_shim.probing.finding import run_probe
 from rope_shim.probing.fixtures import gaudi, testbed
@@ -252,3 +256,26 @@ def test_the_back_end_gathers_once_a_pass(setting):
                 assert max(gaudi.error(rope, positions) for _ in range(3)) < 1e-5
             positions += 1
     assert gather.call_count == 2
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.integers(0, 9), st.integers(1, 5)), min_size=1),
+    st.booleans(),
+)
+def test_a_prefill_has_each_requests_positions_wherever_it_resumes(chunks, merged):
+    runner_class = pytest.importorskip(RUNNER).HPUModelRunner
+    whole = torch.arange(20).expand(3, -1) - 2  # what follows a prompt, with an offset of -2
+    requests, pieces = {}, []
+    for number, (prompt, start, count) in enumerate(chunks):
+        known = torch.arange(3 * prompt).view(3, prompt) + 100 * number
+        requests[str(number)] = SimpleNamespace(mrope_positions=known, mrope_position_delta=-2)
+        pieces.append(torch.cat((known, whole[:, prompt:]), 1)[:, start : start + count])
+    if merged:
+        pieces = [torch.cat(pieces, 1)]
+    length = max(each.shape[1] for each in pieces) + 1
+    want = torch.cat([pad(each, (0, length - each.shape[1]), value=-1) for each in pieces], 1)
+    _, starts, counts = zip(*chunks)
+    got = runner_class._align_and_pad_mrope_positions(
+        SimpleNamespace(requests=requests), [*requests], starts, counts, (len(pieces), length), -1
+    )
+    assert got.tolist() == want.tolist()

@@ -69,6 +69,7 @@ def to_the_last_token():
 
 def run(config, weights, options, prompt_length):
     from vllm import LLM, SamplingParams
+    from vllm.model_executor.layers.rotary_embedding import _ROPE_DICT
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
@@ -80,8 +81,13 @@ def run(config, weights, options, prompt_length):
     sampling = SamplingParams(temperature=0, max_tokens=20, ignore_eos=True, detokenize=False)
     (output,) = llm.generate({"prompt_token_ids": [5] * prompt_length}, sampling, use_tqdm=False)
     drafted, accepted = (new - old for new, old in zip(draft_counts(llm), before))
-    is_right = list(output.outputs[0].token_ids) == [(5 + STRIDE * n) % WIDTH for n in range(1, 21)]
-    return {"text is right": is_right, "acceptance": accepted / max(drafted, 1)}
+    tokens = list(output.outputs[0].token_ids)
+    return {
+        "tokens": tokens,
+        "text is right": tokens == [(5 + STRIDE * n) % WIDTH for n in range(1, 21)],
+        "acceptance": accepted / max(drafted, 1),
+        "rows": max(len(rope.cos_sin_cache) for rope in _ROPE_DICT.values()),
+    }
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ Block = tuple[int, int, int]  # a picture, or a frame: its first token, its rows
 
 def lay_out(length: int, blocks: Sequence[Block]) -> tuple[torch.Tensor, int]:
     """`[3, length]`, and what decoding adds to a token's index. It takes time linear in both."""
-    starts, rows, columns = np.array(blocks, dtype=np.int64).reshape(-1, 3).T
+    starts, rows, columns = np.fromiter(chain(*blocks), dtype=np.int64).reshape(-1, 3).T
     sizes = rows * columns
     # What follows a block moves back by this much.
     shifts = np.cumsum(np.append(0, np.maximum(rows, columns) - sizes))

@@ -22,7 +22,7 @@ def listed(values: Any) -> list[Any]:
 
 def as_array(tokens: Sequence[int]) -> Any:
     """Several times as quick as `np.array`, which would take longer than all the rest."""
-    return np.frombuffer(struct.pack(f"{len(tokens)}i", *tokens), dtype=np.int32)
+    return np.frombuffer(struct.Struct(f"{len(tokens)}i").pack(*tokens), dtype=np.int32)
 
 
 def runs_of(marked: Any) -> list[tuple[int, int]]:

@@ -78,20 +78,19 @@ def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     missing = [count for _, count in gaps]
     if len(runs) != len(videos) or min(missing) < 0 or not any(missing):
         return original(*args, **kwargs)
-    refilled, kept, done = list[int](), [], 0
-    for end, count in (*gaps, (len(tokens), 0)):
-        kept.append(slice(len(refilled), len(refilled) + end - done))
-        refilled += tokens[done:end]
-        refilled += [config.video_token_id] * count
-        done = end
+    refilled, kept, added = list(tokens), [], 0
+    for (end, count), following in zip(gaps, [*(end for end, _ in gaps[1:]), len(tokens)]):
+        refilled[end + added : end + added] = [config.video_token_id] * count
+        added += count
+        kept.append(slice(end + added, following + added))
     call["input_tokens"] = refilled
     if "mm_features" in call:
         call["mm_features"] = [_moved(each, gaps) for each in call["mm_features"]]
     owner = [call.pop("cls")] if "cls" in call else []
     positions, delta = original(*owner, **call)
-    # The first stretch is in place already, and in a long video it is nearly everything.
-    positions[:, kept[0].stop : len(tokens)] = torch.cat([positions[:, at] for at in kept[1:]], 1)
-    return positions[:, : len(tokens)], delta + sum(missing)
+    # What comes before the first gap is in place, and in a long video it is nearly everything.
+    positions[:, gaps[0][0] : len(tokens)] = torch.cat([positions[:, each] for each in kept], dim=1)
+    return positions[:, : len(tokens)], delta + added
 
 
 def _video_runs(call: Mapping[str, Any], video_token: int) -> list[tuple[int, int]]:

@@ -1,5 +1,6 @@
 # Each target sets up what it needs: tools in .venv, vLLM releases in .envs.
 PYTHON ?= python3
+JOBS ?= 2
 RUN := .venv/bin/python -m
 
 .PHONY: demo test engine census matrix patch docs try bench clean
@@ -8,7 +9,7 @@ demo: .venv/ready
 	$(RUN) examples.demo
 
 test: .venv/ready
-	$(RUN) nox
+	$(RUN) nox --allow-parallel --parallel $(JOBS)
 
 engine: .venv/ready
 	$(RUN) nox -s engine evidence

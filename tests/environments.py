@@ -13,6 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import metadata
@@ -107,8 +108,20 @@ class Environment:
         uv("pip", "install", "--python", self.python, *args, quiet=quiet)
 
     def install_shim(self, wheel):
-        self.install("--reinstall-package", "rope-shim", wheel)
+        """One that is there already is left alone, since another session may be running it."""
+        with lock(f"shim-in-{self.path.name}"):
+            installed = self.site_packages.glob("rope_shim-*.dist-info")
+            built = (each for each in zipfile.Path(wheel).iterdir() if ".dist-info" in each.name)
+            if list(map(_shipped_files, installed)) != list(map(_shipped_files, built)):
+                self.install("--reinstall-package", "rope-shim", wheel)
         return self
+
+
+def _shipped_files(dist_info):
+    """Paths and hashes, less what an installer adds."""
+    lines = (dist_info / "RECORD").read_text().splitlines()
+    added = ("../", "INSTALLER", "REQUESTED", "direct_url", "uv_cache", "__pycache__")
+    return {line for line in lines if not any(each in line for each in added)}
 
 
 @lru_cache(maxsize=1)

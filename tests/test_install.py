@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from fnmatch import fnmatch
+from functools import partial
 from importlib import metadata
 
 import pytest
@@ -20,8 +21,9 @@ SOURCES = "rope_shim rope_shim.pth rope_shim.start patches.toml setup.py setup.c
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
     folder.mkdir()
+    copy_tree = partial(shutil.copytree, ignore=shutil.ignore_patterns("__pycache__"))
     for name in [*SOURCES.split(), "MANIFEST.in", "README.md", "LICENSE"]:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+        (copy_tree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
         subprocess.run([*git, *command], check=True)

@@ -18,10 +18,13 @@ def lay_out(length: int, blocks: Sequence[Block]) -> tuple[torch.Tensor, int]:
     starts, rows, columns = np.fromiter(chain(*blocks), dtype=np.int64).reshape(-1, 3).T
     sizes = rows * columns
     # What follows a block moves back by this much.
-    shifts = np.cumsum(np.append(0, np.maximum(rows, columns) - sizes))
+    jumps = np.maximum(rows, columns) - sizes
+    shifts = np.cumsum(np.append(0, jumps))
     positions: Any = np.empty((3, length), dtype=np.int64)
-    stretches = np.diff(starts + sizes, prepend=0, append=length)
-    np.add(np.arange(length), shifts.repeat(stretches), out=positions[0])
+    steps, ends = positions[0], starts + sizes  # summed in place, as fresh memory is slow
+    steps[:1], steps[1:] = 0, 1
+    steps[ends[ends < length]] += jumps[ends < length]
+    np.cumsum(steps, out=steps)
     positions[1:] = positions[0]
     for shape in {block[1:] for block in blocks}:
         alike = (rows == shape[0]) & (columns == shape[1])

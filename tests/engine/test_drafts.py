@@ -6,6 +6,7 @@ from tests.engine.conftest import SCRIPTS
 from tests.environments import ROOT
 
 pytestmark = pytest.mark.engine
+VISION_TOWERS_ROWS = 8192
 
 
 def serve(engine, case, **variables):
@@ -24,7 +25,8 @@ def test_nearly_every_draft_is_accepted(engine, case):
 def test_a_request_that_fills_a_cut_table_gives_stocks_tokens(engine):
     stock = serve(engine, "to_the_last_token", ROPE_SHIM_DISABLE="all")
     patched = serve(engine, "to_the_last_token")
-    assert patched["rows"] < 512 < stock["rows"]
+    assert max(stock["rows"]) >= 2**18
+    assert 256 <= max(set(patched["rows"]) - {VISION_TOWERS_ROWS}) < 512
     assert patched["tokens"] == stock["tokens"]
     assert patched["text is right"]
     assert patched["acceptance"] >= 0.8

@@ -86,7 +86,7 @@ def run(config, weights, options, prompt_length):
         "tokens": tokens,
         "text is right": tokens == [(5 + STRIDE * n) % WIDTH for n in range(1, 21)],
         "acceptance": accepted / max(drafted, 1),
-        "rows": max(len(rope.cos_sin_cache) for rope in _ROPE_DICT.values()),
+        "rows": [len(rope.cos_sin_cache) for rope in _ROPE_DICT.values()],
     }
 
 

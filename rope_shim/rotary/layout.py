@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-Block = tuple[int, int, int]  # a picture, or a frame: its first token, its rows and its columns
 
+def lay_out(length: int, blocks: Any) -> tuple[torch.Tensor, int]:
+    """`[3, length]`, and what decoding adds to a token's index. It takes time linear in both.
 
-def lay_out(length: int, blocks: Sequence[Block]) -> tuple[torch.Tensor, int]:
-    """`[3, length]`, and what decoding adds to a token's index. It takes time linear in both."""
-    starts, rows, columns = np.fromiter(chain(*blocks), dtype=np.int64).reshape(-1, 3).T
+    A block is a picture or a frame: its first token, its rows and its columns.
+    """
+    starts, rows, columns = np.asarray(blocks, dtype=np.int64).reshape(-1, 3).T
     sizes = rows * columns
     # What follows a block moves back by this much.
     jumps = np.maximum(rows, columns) - sizes
@@ -26,7 +25,7 @@ def lay_out(length: int, blocks: Sequence[Block]) -> tuple[torch.Tensor, int]:
     steps[ends[ends < length]] += jumps[ends < length]
     np.cumsum(steps, out=steps)
     positions[1:] = positions[0]
-    for shape in {block[1:] for block in blocks}:
+    for shape in set(zip(rows.tolist(), columns.tolist())):
         alike = (rows == shape[0]) & (columns == shape[1])
         firsts = (starts + shifts[:-1])[alike, None]
         for axis, grid in zip(positions, np.indices((1, *shape)).reshape(3, -1)):

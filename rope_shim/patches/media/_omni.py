@@ -25,7 +25,7 @@ def numbered(
     waiting = [(offset, data) for offset, modality, data in reversed(items) if modality != "audio"]
     positions: Any = np.empty((3, len(ids)), dtype=np.int64)
     done = shift = 0
-    for start, end in runs_of(is_media):
+    for start, end in runs_of(is_media).tolist():
         if not waiting or end <= waiting[-1][0]:
             continue  # sound, or text that mentions a token
         grid, run, heard = waiting.pop()[1], positions[:, start:end], is_heard[start:end]

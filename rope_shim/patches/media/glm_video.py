@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
 from rope_shim.probing import Finding, in_vllm
-from rope_shim.rotary.layout import Block, lay_out
+from rope_shim.rotary.layout import lay_out
 
 
 def apply(target: Target) -> None:
@@ -29,7 +29,7 @@ def _build(target: Target, original: Function, /, *args: Any, **kwargs: Any) -> 
     if not videos:
         return original(*args, **kwargs)
     config, tokens = call.get("hf_config") or call["self"].config, call["input_tokens"]
-    blocks = list(_blocks(tokens, config, grids_of(call, "image_grid_thw"), videos))
+    blocks = _blocks(tokens, config, grids_of(call, "image_grid_thw"), videos)
     positions, delta = lay_out(len(tokens), blocks)
     target.acted(changes_keys=True)
     return positions[:, call.get("context_len") : call.get("seq_len")], delta
@@ -37,7 +37,7 @@ def _build(target: Target, original: Function, /, *args: Any, **kwargs: Any) -> 
 
 def _blocks(
     tokens: Sequence[int], config: Any, images: list[list[int]], videos: list[list[int]]
-) -> Iterator[Block]:
+) -> Any:
     """A frame's token is the image's on some releases, and the video's on others."""
     merge, ids = config.vision_config.spatial_merge_size, as_array(tokens)
     runs = runs_of((ids == config.image_token_id) | (ids == config.video_token_id))
@@ -45,18 +45,31 @@ def _blocks(
         (ids == config.video_start_token_id) | (ids == config.video_end_token_id)
     )
     is_open: Any = np.append(False, ids[markers] == config.video_start_token_id)
-    in_video = is_open[markers.searchsorted([start for start, _ in runs])].tolist()
-    waiting = {
-        False: [(h // merge, w // merge) for _, h, w in reversed(images)],
-        True: [each for t, h, w in reversed(videos) for each in [(h // merge, w // merge)] * t],
-    }
-    for (start, end), is_frame in zip(runs, in_video):
-        shapes = waiting[is_frame]
+    in_video = is_open[markers.searchsorted(runs[:, 0])]
+    pictures = _fitted(runs[~in_video], _shapes(images) // merge)
+    frames = _fitted(runs[in_video], _shapes(videos) // merge)
+    blocks = np.concatenate([pictures, frames])
+    return blocks[blocks[:, 0].argsort()]
+
+
+def _shapes(grids: list[list[int]]) -> Any:
+    """Each frame's height and width."""
+    table: Any = np.array(grids, dtype=np.int64).reshape(-1, 3)
+    return table[:, 1:].repeat(table[:, 0], axis=0)
+
+
+def _fitted(runs: Any, shapes: Any) -> Any:
+    """Gives each shape, in turn, the next place that is long enough for it."""
+    if np.array_equal(runs[:, 1] - runs[:, 0], shapes[:, 0] * shapes[:, 1]):
+        return np.column_stack([runs[:, 0], shapes])  # the usual case, with no loop over frames
+    blocks, waiting = [], shapes.tolist()[::-1]
+    for start, end in runs.tolist():
         # A run that fits no picture is text that mentions the token.
-        while shapes and start + shapes[-1][0] * shapes[-1][1] <= end:
-            rows, columns = shapes.pop()
-            yield start, rows, columns
+        while waiting and start + waiting[-1][0] * waiting[-1][1] <= end:
+            rows, columns = waiting.pop()
+            blocks.append((start, rows, columns))
             start += rows * columns
+    return np.array(blocks, dtype=np.int64).reshape(-1, 3)
 
 
 @in_vllm()

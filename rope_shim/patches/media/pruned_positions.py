@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
+from rope_shim.patches.media._prompts import as_array, grids_of, only_counts_tokens, runs_of
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 MODEL = "Qwen2_5_VLForConditionalGeneration"
@@ -51,7 +51,7 @@ def apply_to_shared_builder(target: Target) -> None:
 
 
 def _filled(positions: Any, pieces: Any, is_media: Any, computed: int) -> torch.Tensor:
-    positions, runs = positions.clone(), runs_of(is_media.cpu().numpy())
+    positions, runs = positions.clone(), runs_of(is_media.cpu().numpy()).tolist()
     for piece in (each for each in pieces if each.shape[1]):
         count = piece.shape[1]
         # A run too short for the piece is text that mentions the token.
@@ -78,12 +78,15 @@ def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     missing = [count for _, count in gaps]
     if len(runs) != len(videos) or min(missing) < 0 or not any(missing):
         return original(*args, **kwargs)
-    refilled, kept, added = list(tokens), [], 0
+    kept, added = [], 0
     for (end, count), following in zip(gaps, [*(end for end, _ in gaps[1:]), len(tokens)]):
-        refilled[end + added : end + added] = [config.video_token_id] * count
         added += count
         kept.append(slice(end + added, following + added))
-    call["input_tokens"] = refilled
+    call["input_tokens"] = (
+        range(len(tokens) + added)
+        if only_counts_tokens(original)
+        else _refilled(tokens, gaps, config.video_token_id)
+    )
     if "mm_features" in call:
         call["mm_features"] = [_moved(each, gaps) for each in call["mm_features"]]
     owner = [call.pop("cls")] if "cls" in call else []
@@ -93,9 +96,17 @@ def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return positions[:, : len(tokens)], delta + added
 
 
+def _refilled(tokens: Sequence[int], gaps: list[tuple[int, int]], video_token: int) -> list[int]:
+    refilled = list(tokens)
+    for end, count in reversed(gaps):
+        refilled[end:end] = [video_token] * count
+    return refilled
+
+
 def _video_runs(call: Mapping[str, Any], video_token: int) -> list[tuple[int, int]]:
     if "mm_features" not in call:
-        return runs_of(as_array(call["input_tokens"]) == video_token)
+        runs = runs_of(as_array(call["input_tokens"]) == video_token)
+        return [(start, end) for start, end in runs.tolist()]
     places = (each.mm_position for each in call["mm_features"] if each.modality == "video")
     return [(each.offset, each.offset + each.length) for each in places]
 

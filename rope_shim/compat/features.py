@@ -12,7 +12,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from rope_shim.compat.signatures import accepts
+from rope_shim.compat.signatures import accepts, mentions
+from rope_shim.core.swaps import Function
 
 ROTARY = "vllm.model_executor.layers.rotary_embedding"
 
@@ -166,3 +167,8 @@ def media_parser_factory(qwen2_5_vl: ModuleType) -> str:
     if hasattr(qwen2_5_vl.Qwen2_5_VLProcessingInfo, "get_data_parser"):
         return "Qwen2_5_VLProcessingInfo.get_data_parser"
     return "Qwen2_5_VLMultiModalProcessor._get_data_parser"
+
+
+def builder_only_counts_tokens(builder: Function) -> bool:
+    """From 0.15, Qwen2.5-VL's positions go by its items' offsets and the number of tokens."""
+    return mentions(builder, "iter_mm_grid_thw")

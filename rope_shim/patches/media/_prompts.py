@@ -8,20 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rope_shim.compat.signatures import mentions
-from rope_shim.core.swaps import Function
-
 
 def grids_of(call: Mapping[str, Any], name: str) -> list[list[int]]:
     if "mm_features" not in call:
         return [listed(grid) for grid in listed(call.get(name))]
     items = [feature.data for feature in call["mm_features"] if feature.data is not None]
     return [listed(item[name].data) for item in items if name in item]
-
-
-def only_counts_tokens(builder: Function) -> bool:
-    """One that goes by its items' offsets reads nothing of the tokens but their number."""
-    return mentions(builder, "iter_mm_grid_thw")
 
 
 def listed(values: Any) -> list[Any]:

@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
+from rope_shim.compat import features
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.media._prompts import as_array, grids_of, only_counts_tokens, runs_of
+from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 MODEL = "Qwen2_5_VLForConditionalGeneration"
@@ -84,7 +85,7 @@ def _as_if_whole(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         kept.append(slice(end + added, following + added))
     call["input_tokens"] = (
         range(len(tokens) + added)
-        if only_counts_tokens(original)
+        if features.builder_only_counts_tokens(original)
         else _refilled(tokens, gaps, config.video_token_id)
     )
     if "mm_features" in call:

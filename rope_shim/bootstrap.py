@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from rope_shim.core.engine import Engine
-from rope_shim.host import compile_cache, workers
+from rope_shim.host import compile_cache, site_config, stored_tables, workers
 from rope_shim.host.api_server import ApiServer
 from rope_shim.host.device import current_device
 from rope_shim.host.model_load import ModelLoad
@@ -28,5 +28,7 @@ def plugin() -> None:
 @lru_cache(maxsize=1)
 def _connect_to_vllm() -> None:
     compile_cache.connect(ENGINE)
+    site_config.connect(ENGINE)
+    stored_tables.connect(ENGINE)
     workers.connect(ENGINE, ModelLoad(ENGINE))
     ApiServer(ENGINE)

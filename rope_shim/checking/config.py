@@ -93,9 +93,10 @@ def in_one_spelling(text: Json) -> dict[str, Any]:
 def with_overrides(config: Json, overrides: Json) -> dict[str, Any]:
     """What the user means by `--hf-overrides`, whether or not this vLLM takes it that way."""
     text = in_one_spelling(text_config(config))
-    for changes in (overrides, text_config(overrides))[: 1 + bool(text_key(overrides))]:
+    levels = (overrides, text_config(overrides))[: 1 + bool(text_key(overrides))]
+    for is_nested, changes in enumerate(levels):
         if {*_ROPE_KEYS, *_TOP_LEVEL} & set(changes):
-            rope = _overridden(_rope_dict(text), changes)
+            rope = _overridden(_rope_dict(text), changes, bool(is_nested))
             key = "rope_parameters" if "rope_parameters" in text else "rope_scaling"
             key = "rope_parameters" if is_per_layer({key: rope}) else key
             text = {name: each for name, each in text.items() if name not in _ROPE_KEYS}
@@ -106,21 +107,32 @@ def with_overrides(config: Json, overrides: Json) -> dict[str, Any]:
     return text
 
 
-def _overridden(old: Json, changes: Json) -> dict[str, Any]:
-    """New scaling replaces the old, but not the base, the width or the sections."""
+def _overridden(old: Json, changes: Json, is_nested: bool) -> dict[str, Any]:
+    """New scaling replaces the old, but not the base, the width or the sections.
+
+    Under `text_config`, vLLM merges it into the old instead.
+    """
     new = _rope_dict(changes)
     if is_per_layer(changes):
         flat = {} if is_per_layer({"rope_scaling": old}) else old
         usual = {layer: old.get(layer, flat) for layer in new}
-        merged = {layer: _overridden(usual[layer], {"rope_scaling": new[layer]}) for layer in new}
+        merged = {
+            layer: _overridden(usual[layer], {"rope_scaling": new[layer]}, is_nested)
+            for layer in new
+        }
         return {**({} if flat else old), **merged}
     if is_per_layer({"rope_scaling": old}):
         layers = [each for each in old if "sliding" not in each] or list(old)
         layers = ["full_attention"] if "full_attention" in old else layers
-        return {**old, **{layer: _overridden(old[layer], changes) for layer in layers}}
+        return {**old, **{layer: _overridden(old[layer], changes, is_nested) for layer in layers}}
     beside = {name: changes[name] for name in _TOP_LEVEL if changes.get(name) is not None}
-    if set(_ROPE_KEYS) & set(changes) and (not new or {"rope_type", "type"} & set(new)):
+    kind = new.get("rope_type", new.get("type"))
+    if set(_ROPE_KEYS) & set(changes) and (
+        not new or kind == "default" or (kind and not is_nested)
+    ):
         old = {name: each for name, each in old.items() if name in _OUTLASTS_SCALING}
+    elif kind:
+        old = {name: each for name, each in old.items() if name not in ("rope_type", "type")}
     merged = {**old, **beside, **new}
     return {"rope_type": "default", **merged} if merged and "type" not in merged else merged
 

@@ -154,9 +154,9 @@ class Served:
         offered: dict[str, Any] = dict.fromkeys(("intermediate_tensors", "inputs_embeds"))
         offered.update(kv_caches=[None] * 1024, attn_metadata=None)  # before 0.8
         for rope in self.ropes:  # rope.longrope-batch-leak would take each gap for a new request
-            if hasattr(rope, "_request_starts"):
-                stack.callback(setattr, rope, "_request_starts", rope._request_starts)
-                rope._request_starts = None
+            if hasattr(rope, "_request_marks"):
+                stack.callback(setattr, rope, "_request_marks", rope._request_marks)
+                rope._request_marks = None
         stack.enter_context(world.interpreted_maths())
         with stack, blamed("run the model"), self._current(), set_forward_context(None, config):
             self.model.forward(

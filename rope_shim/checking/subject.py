@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
 from rope_shim.checking import config, limits, mistral_format, source
@@ -37,6 +38,7 @@ class Subject:
         """The whole config in transformers' format, with the overrides as the user meant them."""
         is_mistral = self.file_name == mistral_format.FILE
         document = mistral_format.translate(self.document) if is_mistral else self.document
+        document = _as_trained(document)
         overrides = self.line.overrides
         outer: dict[str, Any] = {
             key: overrides[key] for key in ("architectures", "model_type") if key in overrides
@@ -49,3 +51,27 @@ class Subject:
     @property
     def text(self) -> Json:
         return config.text_config(self.meant)
+
+
+def _as_trained(document: Json) -> Json:
+    """Less `rope_parameters`, where transformers 4 was given another theta or width beside it."""
+    text = config.text_config(document)
+    stale = text.get("rope_parameters")
+    if not (isinstance(stale, dict) and str(document.get("transformers_version")).startswith("4.")):
+        return document
+    stale = stale.get("full_attention", stale)
+    names = ("rope_theta", "partial_rotary_factor")
+    clashes = [
+        name for name in names if name in stale and text.get(name) not in (None, stale[name])
+    ]
+    installed = (each.version for each in metadata.distributions(name="transformers"))
+    if not (clashes and next(installed, "").startswith("4.")):
+        return document
+    from transformers import CONFIG_MAPPING
+
+    if text.get("model_type") not in CONFIG_MAPPING:
+        return document
+    blank = CONFIG_MAPPING[text["model_type"]]()
+    if all(text[name] == getattr(blank, name, text[name]) for name in clashes):
+        return document  # it only filled in its defaults
+    return config.with_text(document, {k: v for k, v in text.items() if k != "rope_parameters"})

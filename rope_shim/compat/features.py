@@ -9,7 +9,8 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
-from types import ModuleType
+from functools import cache
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from rope_shim.compat.signatures import accepts, mentions
@@ -149,17 +150,28 @@ def config_has_rope_parameters() -> bool:
     return hasattr(config, "patch_rope_parameters")
 
 
+def merges_nested_overrides() -> bool:
+    """From 0.11.1, a dict under `text_config` is merged into what the file has there."""
+    from vllm.config import ModelConfig
+
+    return hasattr(ModelConfig, "_apply_dict_overrides")
+
+
 def config_base_class(config_module: ModuleType) -> str:
     return "PreTrainedConfig" if hasattr(config_module, "PreTrainedConfig") else "PretrainedConfig"
 
 
+@cache
 def length_ignores_yarn_factor() -> bool:
     """From 0.30. Unlike `yarn_admits_max_position`, this imports no layers into a front end."""
     from vllm.config import ModelConfig
 
     derive = sys.modules[ModelConfig.__module__]._get_and_verify_max_len
-    groups = (each for each in inspect.unwrap(derive).__code__.co_consts if isinstance(each, tuple))
-    return any("llama3" in group and "yarn" in group for group in groups)
+    yarn = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 16}
+    sizes = {"max_position_embeddings": 16, "derived_max_model_len_and_key": (16, "")}
+    config = SimpleNamespace(model_type="", rope_scaling=yarn, rope_parameters=yarn, **sizes)
+    offered = {"hf_config": config, "model_arch_config": config}
+    return bool(derive(**{n: offered.get(n) for n in inspect.signature(derive).parameters}) == 16)
 
 
 def media_parser_factory(qwen2_5_vl: ModuleType) -> str:

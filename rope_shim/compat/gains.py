@@ -16,7 +16,8 @@ def stock(spec: RopeSpec) -> float:
     """What unpatched vLLM gives YaRN, DeepSeek's YaRN or LongRoPE."""
     rotary = features.rotary_module()
     if spec.kind == "longrope":
-        return scaling.longrope_gain(spec.max_position / spec.trained, spec.trained)
+        usual = scaling.longrope_gain(spec.max_position / spec.trained, spec.trained)
+        return float(spec.get("short_mscale", spec.get("long_mscale", usual)))
     multiplier: float = spec.get("attn_factor", 1)
     if spec.kind == "deepseek_yarn":
         over, under = spec.get("mscale", 1), spec.get("mscale_all_dim", 0)
@@ -45,4 +46,6 @@ def settings_for(spec: RopeSpec, gain: float) -> dict[str, Any]:
         return {"attention_factor": gain}
     # Only where the config has the key: vllm-ascend's subclass may not take it.
     switch = {} if spec.get("apply_yarn_scaling", True) else {"apply_yarn_scaling": True}
-    return {"attn_factor": gain / scaling.yarn_gain(spec.factor), **switch}
+    # This release ignores `attention_factor`, which tells a later reader that the gain is settled.
+    multiplier = gain / scaling.yarn_gain(spec.factor)
+    return {"attn_factor": multiplier, "attention_factor": gain, **switch}

@@ -1,199 +1,175 @@
-"""The one adapter to vLLM's `get_rope`, whichever of its signatures this release has.
+"""The one door to vLLM's `get_rope`.
 
-A patch gives `on_get_rope` a function, which is shown each `Call` before vLLM builds its rope.
+A patch gives `on_get_rope` a function, which is shown each `Call` before vLLM builds its rope. The
+door sees what each one changed, so it knows which patch acted and whether the keys changed.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cached_property
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
 
-from rope_shim.compat import features, gains, serving
-from rope_shim.compat.callers import Caller, find_caller
+from rope_shim.compat import features
+from rope_shim.compat.context import holding
+from rope_shim.compat.rope_call import Call
 from rope_shim.compat.signatures import arguments
-from rope_shim.core.errors import describe
+from rope_shim.core.errors import Refusal, describe
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import warn_or_refuse
-from rope_shim.rotary import scaling
+from rope_shim.rotary.changes import changes
 from rope_shim.rotary.resizing import Resizing
 from rope_shim.rotary.spec import RopeSpec
-from rope_shim.rotary.table import extended
 
-Value = TypeVar("Value")
+__all__ = ["Call", "Phase", "on_get_rope"]  # `Call` is documented under this module's name
 
 _SHARE = "partial_rotary_factor"
-_NOT_SCALING = ("rope_theta", _SHARE, "rope_dim", "mrope_section", "mrope_interleaved")
-_ROWS = "rope_shim_rows"  # among the settings, so that it is part of the cache's key
-_ROOM_FOR_VIDEO = 4  # vLLM's own allowance, since a video's positions count time and not tokens
 _being_built: ContextVar[RopeSpec | None] = ContextVar("rope being built", default=None)
 
 
-class Call:
-    """One call to `get_rope`. What is amended becomes part of its cache's key."""
+class Phase(IntEnum):
+    """Each phase sees the call as the earlier ones left it."""
 
-    def __init__(
-        self, target: Target, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        self._target, self._original, self._args, self._kwargs = target, original, args, kwargs
-        self._arguments = arguments(original, *args, **kwargs)
-        self._key = "rope_parameters" if "rope_parameters" in self._arguments else "rope_scaling"
-        self._resizing: Resizing | None = None
-        self._finishers: list[Callable[[Any], Any]] = []
+    SITE = 0  # a private patch, which sees the call as the model made it
+    MODEL = 1  # what the model asks for
+    MATHS = 2  # what the rope makes of those settings
+    LENGTH = 3  # how many rows its table has
+    DEVICE = 4  # what a device needs of the finished rope
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    target: Target
+    amend: Callable[[Call], None]
+    phase: Phase
+    said: set[str] = field(default_factory=set)  # every layer asks
 
     @property
-    def spec(self) -> RopeSpec:
-        """Before 0.13 the base or the width is an argument, and not one of the settings."""
-        given = self._arguments.get
-        settings, head_size = given(self._key) or {}, given("head_size", 0)
-        if "rotary_dim" in self._arguments:
-            width = int(self._arguments["rotary_dim"] * min(given(_SHARE, 1), 1))
-        else:
-            width = settings.get("rope_dim") or int(head_size * (settings.get(_SHARE) or 1))
-        return RopeSpec(
-            head_size=head_size,
-            width=width,
-            max_position=given("max_position") or 0,
-            theta=given("base") or settings.get("rope_theta") or 10000,
-            neox=bool(given("is_neox_style", True)),
-            settings=settings,
-        )
-
-    @cached_property
-    def caller(self) -> Caller | None:
-        """The language model's layer that made this call, if that is what made it."""
-        caller = find_caller()
-        return None if caller is None or caller.is_tower else caller
-
-    def amend(self, settings: Mapping[str, Any] | None = None, **arguments: Any) -> None:
-        """Leaves the caller's dict alone: it is usually the model's config."""
-        if settings:
-            arguments[self._key] = {"rope_type": "default", **self.spec.settings, **settings}
-        self._arguments.update(arguments)
-        self._args, self._kwargs = (), self._arguments
-
-    def set_theta(self, theta: float) -> None:
-        if "base" in self._arguments:
-            self.amend(base=theta)
-        else:
-            self.amend({"rope_theta": theta})
-
-    def set_share(self, share: float) -> None:
-        """Has this much of each head turn."""
-        if "rotary_dim" in self._arguments:
-            self.amend(rotary_dim=self.spec.head_size, partial_rotary_factor=share)
-        else:
-            self.amend({_SHARE: share})
-
-    def set_scaling(self, scaling: Mapping[str, Any]) -> None:
-        """In place of any that there is. An empty one leaves the rope plain."""
-        kept = {key: value for key, value in self.spec.settings.items() if key in _NOT_SCALING}
-        self.amend(**{self._key: {"rope_type": "default", **kept, **scaling}})
-
-    def set_rows(self, rows: Callable[[int], int], key: Any) -> None:
-        """Gives each table `rows(stock's rows)`, and changes nothing else about the rope.
-
-        `key` stands for that function in the cache's key.
-        """
-        self.amend({f"rope_shim_{self._target.patch_id}": key})
-        self._resizing = Resizing(self.spec, rows)
-
-        def note(rope: Any) -> None:
-            if self._resizing and self._resizing.has_resized:
-                self._target.acted(changes_keys=False, rope=rope)
-
-        self.then(note)
-
-    def acted(self, *, changes_keys: bool) -> None:
-        self._target.acted(changes_keys=changes_keys)
-
-    def set_gain(self, gain: float) -> None:
-        """Has cos and sin multiplied by this, through whichever setting the release reads."""
-        before, settings = gains.stock(self.spec), gains.settings_for(self.spec, gain)
-        self.amend(settings)
-        if not math.isclose(before, gain, rel_tol=1e-6):
-            self.acted(changes_keys=True)
-
-    def set_length(self, rows: int) -> None:
-        """Adds rows to the table, with the frequencies of the others, which stay bit for bit.
-
-        It stops at what this server can reach. For YaRN and dynamic NTK, the patch must also
-        have called `lengthen_tables`.
-        """
-        spec = self.spec
-        stock = int(spec.trained * spec.factor) if spec.kind == "yarn" else spec.max_position
-        served = serving.served_length() or rows
-        if spec.get("mrope_section"):
-            served *= _ROOM_FOR_VIDEO
-        if not 0 < stock < min(rows, served):
-            return
-        rows = min(rows, served + serving.draft_tokens())
-        if spec.kind == "yarn" or spec.is_dynamic:  # their frequencies depend on a length
-            self.amend({_ROWS: rows})
-        else:
-            self.amend(max_position=rows)
-            self.acted(changes_keys=False)
-
-    def then(self, finish: Callable[[Any], Any]) -> None:
-        """Shows `finish` the rope, even a cached one. It may return another to take its place."""
-        self._finishers.append(finish)
-
-    def run(self) -> Any:
-        with holding(_being_built, self.spec):
-            with self._resizing or nullcontext():
-                rope = self._original(*self._args, **self._kwargs)
-            for finish in self._finishers:
-                if (other := finish(rope)) is not None:
-                    # Every layer of the model asks again, and must share this one table.
-                    cache = cached_ropes()
-                    cache.update({key: other for key, each in cache.items() if each is rope})
-                    rope = other
-        return rope
+    def order(self) -> tuple[int, int, str]:
+        """A site orders its own patches, with `after`. The manifest has no say in the rest."""
+        return self.phase, -self.target.rank * (self.phase is Phase.SITE), self.target.patch_id
 
 
-def on_get_rope(target: Target, amend: Callable[[Call], None]) -> None:
-    said: set[str] = set()  # every layer asks
-
-    @target.wrap("get_rope")
-    def amended(original: Function, *args: Any, **kwargs: Any) -> Any:
-        try:
-            call = Call(target, original, args, kwargs)
-            amend(call)
-        except Exception as error:  # vLLM may well ignore the setting that we cannot read
-            cause = f"{target.patch_id} cannot read a rope's settings: {describe(error)}"
-        else:
-            return call.run()
-        rope = original(*args, **kwargs)
-        if cause not in said:
-            warn_or_refuse(cause, "vLLM builds that rope as it would without the patch")
-            said.add(cause)
-        return rope
+def on_get_rope(target: Target, amend: Callable[[Call], None], phase: Phase = Phase.SITE) -> None:
+    target.join("get_rope", _door, _Step(target, amend, phase))
 
 
 def being_built() -> RopeSpec | None:
-    """The rope now under construction, for a patch that uses `on_get_rope`."""
+    """The rope whose table is being computed, for a patch that uses `on_get_rope`."""
     return _being_built.get()
 
 
-def lengthen_tables(target: Target, class_name: str, compute: Function | None = None) -> None:
-    """Makes this class obey `set_length`. `compute(original, rope)` may build the first rows.
+def _door(steps: Sequence[_Step], original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        given = amended = arguments(original, *args, **kwargs)
+        Call(steps[0].target, given).spec.get("rope_type")
+    except (TypeError, ValueError, AttributeError):  # no rope that we know, and perhaps a mock
+        return original(*args, **kwargs)
+    calls, troubles = {}, {}
+    for step in sorted(steps, key=lambda each: each.order):
+        call = Call(step.target, amended)
+        try:
+            step.amend(call)
+        except Refusal:
+            raise
+        except Exception as error:  # vLLM may well ignore the setting that we cannot read
+            troubles[step] = describe(error)
+        else:
+            _record_amendment(Call(step.target, amended), call)
+            calls[step], amended = call, call.arguments
 
-    It is done inside the constructor, because vendors' subclasses keep the table that they find.
-    """
+    spec = Call(steps[0].target, amended).spec
+    resizes = _resizes(list(calls.values()))
+    rows = {each.stock: each.after for each in resizes}
+    with holding(_being_built, spec), Resizing(rows) if rows else nullcontext() as resizing:
+        rope = original(*args, **kwargs) if amended == given else original(**amended)
+    for each in resizes:
+        if resizing and each.stock in resizing.resized:
+            each.record(rope)
+    # A private patch has the last word, as it had the first.
+    for step in sorted(calls, key=lambda each: each.phase is Phase.SITE):
+        rope = _finished(calls[step], rope)
+    if any(step.target.has_acted for step in steps):
+        Refill.install(rope, spec, rows)
 
-    @target.wrap(f"{class_name}._compute_cos_sin_cache")
-    def with_more_rows(original: Function, rope: Any) -> Any:
-        table, spec = compute(original, rope) if compute else original(rope), being_built()
-        if spec is None or spec.get(_ROWS, 0) <= len(table):
-            return table
-        target.acted(changes_keys=False, rope=rope)
-        if spec.is_dynamic:
-            return extended(table, spec.get(_ROWS), scaling.dynamic_frequencies(spec))
-        freqs = rope._compute_inv_freq(rope.scaling_factor)
-        return extended(table, spec.get(_ROWS), freqs, rope.mscale)
+    for step, cause in troubles.items():
+        if cause not in step.said:
+            said = f"{step.target.patch_id} cannot read a rope's settings: {cause}"
+            warn_or_refuse(said, "vLLM builds that rope as it would without the patch")
+            step.said.add(cause)
+    return rope
+
+
+def _record_amendment(before: Call, after: Call) -> None:
+    if before.arguments != after.arguments:
+        with suppress(Exception):
+            old, new = before.effect(), after.effect()
+            if old != new:
+                after.target.acted(changes_keys=True, what=changes(old, new), values=new)
+            elif not after.is_only_told_apart:
+                after.target.acted(changes_keys=False)
+
+
+@dataclass(frozen=True)
+class _Resize:
+    call: Call
+    stock: int
+    before: int
+    after: int
+
+    def record(self, rope: Any) -> None:
+        what = f"a table lengthened from {self.before:,} to {self.after:,} rows"
+        if self.after < self.before:
+            saved = (self.before - self.after) * self.call.bytes_per_row
+            what = f"{saved / 1e6:,.0f} MB saved on a table of {self.before:,} rows"
+        self.call.target.acted(changes_keys=False, rope=rope, what=what, values=self.after)
+
+
+def _resizes(calls: list[Call]) -> list[_Resize]:
+    """For each length that the table may turn out to have, what each patch makes of it."""
+    resizing = [(call, call.rows) for call in calls if call.rows]
+    found = []
+    for stock in calls[-1].table_lengths() if resizing else ():
+        before = stock
+        for call, rows in resizing:
+            if (after := rows(before)) != before:
+                found.append(_Resize(call, stock, before, after))
+            before = after
+    return found
+
+
+def _finished(call: Call, rope: Any) -> Any:
+    for finish in call.finishers:
+        if (other := finish(rope)) is not None and other is not rope:
+            what = f"{type(other).__name__} for {type(rope).__name__}"
+            call.target.acted(changes_keys=True, rope=other, what=what)
+            # Every layer of the model asks again, and must share this one table.
+            cache = cached_ropes()
+            cache.update({key: other for key, each in cache.items() if each is rope})
+            rope = other
+    return rope
+
+
+@dataclass(frozen=True)
+class Refill:
+    """Takes the place of a rope's `_compute_cos_sin_cache`, which RL stacks call after a sleep."""
+
+    compute: Function
+    spec: RopeSpec
+    rows: dict[int, int]
+
+    @classmethod
+    def install(cls, rope: Any, spec: RopeSpec, rows: dict[int, int]) -> None:
+        compute = getattr(rope, "_compute_cos_sin_cache", None)
+        if compute is not None and not isinstance(compute, cls):
+            vars(rope)["_compute_cos_sin_cache"] = cls(compute, spec, rows)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with holding(_being_built, self.spec), Resizing(self.rows):
+            return self.compute(*args, **kwargs)
 
 
 def get_rope(
@@ -228,13 +204,3 @@ def private_cache() -> Iterator[None]:
     finally:
         cache.clear()
         cache.update(kept)
-
-
-@contextmanager
-def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
-    """Lets a model's constructor tell its patch's `on_get_rope` what it did not pass on."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

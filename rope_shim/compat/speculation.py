@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from types import ModuleType
@@ -33,14 +34,20 @@ def is_mtp(spec: Any) -> bool:
 
 
 def shares_checkpoint(spec: Any) -> bool:
-    return bool(spec.draft_model_config.model == spec.target_model_config.model)
+    """One folder may be typed in several ways."""
+    draft, target = (
+        str(each.model) for each in (spec.draft_model_config, spec.target_model_config)
+    )
+    return os.path.realpath(draft) == os.path.realpath(target)
 
 
 def own_weights(spec: Any, names: Iterable[str]) -> list[str]:
     """Those of a checkpoint's weights that are the draft's, in any family's naming."""
-    if not shares_checkpoint(spec):
-        return list(names)
-    return mtp_weights(names, spec.target_model_config.hf_text_config.num_hidden_layers)
+    names = list(names)
+    layers = spec.target_model_config.hf_text_config.num_hidden_layers
+    own = mtp_weights(names, layers) if is_mtp(spec) or shares_checkpoint(spec) else []
+    # Another checkpoint may be a whole model too, or else is nothing but the draft.
+    return own if own or shares_checkpoint(spec) else names
 
 
 def mtp_weights(names: Iterable[str], target_layers: int) -> list[str]:

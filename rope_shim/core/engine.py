@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from rope_shim import __version__
 from rope_shim.core.acts import Acts
-from rope_shim.core.errors import ShimError, StandDown, describe, printable
+from rope_shim.core.errors import Refusal, ShimError, StandDown, describe, printable
 from rope_shim.core.fingerprint import fingerprint
 from rope_shim.core.imports import Loader, Watcher
 from rope_shim.core.log import logger, set_level
 from rope_shim.core.outcomes import Ledger, Outcome, State
-from rope_shim.core.settings import STRICT, Settings
+from rope_shim.core.settings import CONFIG, DISABLE, STRICT, Settings
 from rope_shim.core.shipped import hooked_modules
 from rope_shim.core.swaps import Swaps, Target
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rope_shim.core.plan import Plan
 
 Service = Callable[[Target], None]
+OUTERMOST = 10**6  # the rank of a service, which sees all that the patches did
 
 
 class Engine:
@@ -45,6 +46,7 @@ class Engine:
         self._early: set[str] = set()
         self._frozen = False
         self._services: dict[tuple[str, str], Service] = {}
+        self._failed_services: set[tuple[str, str]] = set()
         self._faults: list[str] = []
         self._said: set[str] = set()
 
@@ -107,10 +109,17 @@ class Engine:
         finally:
             self._switch(before)
 
-    def fault(self, message: str) -> None:
-        """Reports something that strict mode does not tolerate."""
-        self._note_fault(message)
-        self._enforce()
+    def has_failed(self, purpose: str, module: str) -> bool:
+        return (purpose, module) in self._failed_services
+
+    def require_usable_config(self) -> None:
+        """For where a model is about to be served. Any other program only gets the warning."""
+        self.sync()
+        if self._ledger.plan and (cause := self._ledger.plan.unusable):
+            raise Refusal(
+                f"rope-shim: the site config cannot be used, so this model may be served wrongly. "
+                f"Mend it, unset {CONFIG}, or set {DISABLE}=all. The cause: {printable(cause)}"
+            )
 
     @property
     def settings(self) -> Settings:
@@ -139,16 +148,16 @@ class Engine:
 
     def _as_json(self, outcome: Outcome) -> dict[str, object]:
         patch = outcome.patch
-        acted = self.acts.acted(patch.id)
+        act = self.acts.of(patch.id)
         # A private patch need not say when it acts, and then nobody knows.
-        unknown = outcome.state is State.APPLIED and not (patch.acts or acted)
+        unknown = outcome.state is State.APPLIED and not (patch.acts or act)
         return {
             "id": patch.id,
             "version": patch.version,
             "state": outcome.state.value,
             "reason": outcome.reason,
-            "acted": None if unknown else acted,
-            "changed_keys": None if unknown else self.acts.changed_keys(patch.id),
+            "acted": None if unknown else act is not None,
+            "changed_keys": None if unknown else bool(act and act.changes_keys),
         }
 
     def _ensure_plan(self) -> None:
@@ -189,9 +198,10 @@ class Engine:
             if module is None or service is None:
                 continue
             try:
-                service(Target(module, self.swaps, f"{purpose} in {name}", rank=-1))
+                service(Target(module, self.swaps, f"{purpose} in {name}", OUTERMOST, self.acts))
             except Exception as error:
                 self.swaps.undo(f"{purpose} in {name}")
+                self._failed_services.add((purpose, name))
                 if self.planned():
                     self._note_fault(f"cannot {purpose}: {describe(error)}")
 

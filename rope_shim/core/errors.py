@@ -14,7 +14,7 @@ class ConfigError(ShimError):
 
 
 class Refusal(ShimError, ValueError):
-    """Under strict mode, a fault in the model's files that would otherwise get a warning."""
+    """Stops a server whose output would be wrong or, under strict mode, only slow."""
 
 
 class StandDown(Exception):

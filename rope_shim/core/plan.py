@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
 from rope_shim.core import manifest
-from rope_shim.core.errors import ConfigError
+from rope_shim.core.errors import ConfigError, did_you_mean
 from rope_shim.core.manifest import Manifest
 from rope_shim.core.packages import Package, find_package, locate
 from rope_shim.core.patch import Hook, Patch, format_range
@@ -57,6 +58,24 @@ class Plan:
     packages: dict[str, Package]  # the installed ones, of those that patches name
     predictions: dict[str, Prediction]
     bad_settings: tuple[str, ...]
+    config_error: str = ""
+
+    @property
+    def unusable(self) -> str:
+        """Why the site config leaves out patches that its author cannot have meant to."""
+        if self.settings.inert:
+            return ""
+        unknown = [
+            f"the lock pins {each}, which is no patch{did_you_mean(each, self.predictions)}"
+            for each in self.manifest.lock or ()
+            if each not in self.predictions and not self.settings.disables(each)
+        ]
+        lost = [
+            f"{patch.id} needs {patch.module}, and there is no such file"
+            for patch in self.active
+            if patch.module.endswith(".py") and not os.path.isfile(patch.module)
+        ]
+        return next(filter(None, [self.config_error, *unknown, *lost]), "")
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -132,7 +151,8 @@ def make_plan(settings: Settings) -> Plan:
         else:
             predictions[patch.id] = _predict(patch, settings, loaded.lock, packages, predictions)
     # `all` is the way out of any trouble, so it silences bad settings too.
-    return Plan(settings, loaded, packages, predictions, () if settings.inert else tuple(problems))
+    bad_settings = () if settings.inert else tuple(problems)
+    return Plan(settings, loaded, packages, predictions, bad_settings, str(config_error or ""))
 
 
 def _predict(

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from rope_shim.core.acts import Acts
+from rope_shim.core.acts import Act, Acts
 from rope_shim.core.errors import ShimError
 
 Function = Callable[..., Any]
@@ -24,10 +25,10 @@ class Target:
         self, module: ModuleType, swaps: Swaps, patch_id: str, rank: int, acts: Acts | None = None
     ) -> None:
         self.module = module
-        self._acts = acts or Acts()
+        self.acts = acts or Acts()
         self._swaps = swaps
         self.patch_id = patch_id
-        self._rank = rank
+        self.rank = rank
 
     def wrap(self, path: str) -> Callable[[Wrapper], Wrapper]:
         """Decorates `wrapper(original, *args, **kwargs)` to run for "name" or "Class.name".
@@ -36,12 +37,20 @@ class Target:
         """
 
         def register(wrapper: Wrapper) -> Wrapper:
-            self._swaps.slot(self.module, path).add(self._rank, self.patch_id, wrapper)
+            self._swaps.slot(self.module, path).add(self.rank, self.patch_id, wrapper)
             return wrapper
 
         return register
 
-    def add(self, path: str, function: Function) -> None:
+    def join(self, path: str, run: Function, part: Any) -> None:
+        """Shares one innermost wrapper, `run(parts, original, ...)`, with whoever else names it."""
+        self._swaps.slot(self.module, path).add(self.rank, self.patch_id, _Step(run, part))
+
+    def in_module(self, module: ModuleType) -> Target:
+        """For a class that is known only once it is in use."""
+        return Target(module, self._swaps, self.patch_id, self.rank, self.acts)
+
+    def add(self, path: str, function: Any) -> None:
         """Gives a class the method "Class.name", which it must not have yet."""
         self._swaps.add(self.module, path, function, self.patch_id)
 
@@ -49,16 +58,36 @@ class Target:
         """Changes "Class.name", which holds data and not a function."""
         self._swaps.assign(self.module, path, value, self.patch_id)
 
-    def acted(self, *, changes_keys: bool, rope: Any = None, config: Any = None) -> None:
+    def acted(
+        self,
+        *,
+        changes_keys: bool,
+        rope: Any = None,
+        what: str | Iterable[str] = "",
+        values: Any = None,
+    ) -> None:
         """Records that the patch has really changed the model. Never call it on the hot path.
 
-        `changes_keys` says that the target model's cached keys now differ from stock's. From a
-        rope's constructor pass that `rope`, which vLLM may hand to a later model as well. Pass
-        a `config` that the patch has changed, which carries the record to the workers.
+        `changes_keys` says that the cached keys now differ from stock's, and `values` holds the
+        figures that they, or a compiled graph, now depend on. `what` goes into the server's line.
+        From a rope's constructor pass that `rope`, which vLLM may hand to a later model as well.
         """
-        self._acts.record(self.patch_id, bool(changes_keys), rope)
-        if config is not None:
-            self._acts.mark(self.patch_id, bool(changes_keys), config)
+        with contextlib.suppress(Exception):
+            words = frozenset(filter(None, [what] if isinstance(what, str) else what))
+            figures = () if values is None else [json.dumps(values, sort_keys=True, default=str)]
+            act = Act(bool(changes_keys), words, frozenset(figures))
+            self.acts.record({self.patch_id: act}, rope)
+
+    @property
+    def has_acted(self) -> bool:
+        return self.acts.of(self.patch_id) is not None
+
+
+class _Step(NamedTuple):
+    """One patch's part in a wrapper that several share."""
+
+    run: Function
+    part: Any
 
 
 class Swaps:
@@ -134,7 +163,7 @@ class _Slot:
 
     def __init__(self, module_name: str, path: str, owner: Any, name: str) -> None:
         self.module_name, self.path, self.owner, self.name = module_name, path, owner, name
-        self.layers: list[tuple[int, str, Function]] = []
+        self.layers: list[tuple[int, str, Function | _Step]] = []
         self._inherited = name not in vars(owner)
         self._stored = inspect.getattr_static(owner, name)
         self._original = call = _function_at(owner, name)
@@ -160,7 +189,7 @@ class _Slot:
         if isinstance(owner, ModuleType):
             _rebind_aliases(self._original, front)
 
-    def add(self, rank: int, patch_id: str, wrapper: Function) -> None:
+    def add(self, rank: int, patch_id: str, wrapper: Function | _Step) -> None:
         self._set_layers([*self._without(patch_id), (rank, patch_id, wrapper)])
 
     def remove(self, patch_id: str) -> None:
@@ -186,12 +215,20 @@ class _Slot:
             owner = self.owner
         return _may_call(_function_at(owner, name), self.front, owner)
 
-    def _without(self, patch_id: str) -> list[tuple[int, str, Function]]:
+    def _without(self, patch_id: str) -> list[tuple[int, str, Function | _Step]]:
         return [layer for layer in self.layers if layer[1] != patch_id]
 
-    def _set_layers(self, layers: list[tuple[int, str, Function]]) -> None:
+    def _set_layers(self, layers: list[tuple[int, str, Function | _Step]]) -> None:
         self.layers = sorted(layers, key=lambda layer: layer[0])
-        *inner, outermost = [wrapper for _, _, wrapper in self.layers] or [_pass_on]
+        shared: dict[Function, list[Any]] = {}
+        own: list[Function] = []
+        for _, _, layer in self.layers:
+            if isinstance(layer, _Step):
+                shared.setdefault(layer.run, []).append(layer.part)
+            else:
+                own.append(layer)
+        joined: list[Function] = [functools.partial(run, parts) for run, parts in shared.items()]
+        *inner, outermost = [*joined, *own] or [_pass_on]
         chain = self._original
         for wrapper in inner:
             chain = _link(wrapper, chain, self._original)

@@ -106,7 +106,8 @@ class Backend(ABC):
         dtype, head_size, width, neox = layout
         try:
             # Scattered values that leave the random generator alone, strided like a model's qkv.
-            steps = torch.arange(5 * 4 * head_size, dtype=torch.float32, device="cpu")
+            # With a start, so that it is never taken for the positions of a table to resize.
+            steps = torch.arange(0, 5 * 4 * head_size, dtype=torch.float32, device="cpu")
             qkv = (steps * steps).sin().view(5, -1).to(device, dtype)
             query, key, value = qkv.split([2 * head_size, head_size, head_size], dim=1)
             table = value[:, :width].contiguous()

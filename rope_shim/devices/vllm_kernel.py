@@ -44,7 +44,7 @@ class VllmKernel(Backend):
         head_size: int,
         neox: bool,
     ) -> Pair:
-        rows = torch.arange(table.shape[0], device=table.device)
+        rows = torch.arange(0, table.shape[0], device=table.device)
         self._kernel(rows, query, key, head_size, table, neox)
         return query, key
 
@@ -61,7 +61,7 @@ class VllmKernel(Backend):
         For one token, judging a call takes as long as the kernel does.
         """
         on_kernel = self.takes(table, query, key, head_size, neox)
-        kernel, rows = self._kernel, torch.arange(table.shape[0], device=table.device)
+        kernel, rows = self._kernel, torch.arange(0, table.shape[0], device=table.device)
 
         def turn(query: torch.Tensor, key: torch.Tensor) -> QueryAndKey:
             at_query, at_key = query.data_ptr(), key.data_ptr()  # all that may differ

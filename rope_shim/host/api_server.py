@@ -13,8 +13,8 @@ from rope_shim.core.engine import Engine
 from rope_shim.core.fingerprint import fingerprint
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import harmless
-from rope_shim.host.model_load import REPORT
-from rope_shim.host.report import Report
+from rope_shim.host.model_load import reports_of
+from rope_shim.host.report import Report, salted
 
 _FINGERPRINT_MODULES = (
     "vllm.entrypoints.openai.fingerprint",  # 0.21 and 0.22
@@ -94,21 +94,20 @@ class ApiServer:
 
     def _salt_fingerprint(self, target: Target) -> None:
         @target.wrap("build_system_fingerprint")
-        def salted(original: Function, config: Any, mode: str = "full", *a: Any, **k: Any) -> Any:
+        def with_salt(
+            original: Function, config: Any, mode: str = "full", *a: Any, **k: Any
+        ) -> Any:
             stock = original(config, mode, *a, **k)
             if mode not in ("full", "hash"):  # the operator's own value, or none
                 return stock
             report = self._from_workers or Report.of_this_process(self._engine)
             head, dash, digest = stock.rpartition("-")
-            return head + dash + report.salted(digest)
+            return head + dash + salted(digest, report.salt)
 
 
 def _let_core_answer(target: Target) -> None:
     def reports(core: Any) -> list[str]:
-        # Sent by value, and unable to raise: an error in one worker would leave the others'
-        # answers unread, and a node may not have the shim.
-        name = REPORT
-        texts = core.model_executor.collective_rpc(lambda worker: getattr(worker, name, None))
+        texts = reports_of(core.model_executor)
         if not any(texts):
             raise LookupError("no worker has a report")
         return [text for text in texts if text]

@@ -1,4 +1,4 @@
-"""What the patches did to one model: for the log, the metrics and the KV cache's checks."""
+"""What the patches did to one model: for the log, the metrics and the KV stores."""
 
 from __future__ import annotations
 
@@ -17,15 +17,21 @@ class Report:
     acted: tuple[str, ...] = ()
     changed_keys: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()  # private patches that do not say when they act
+    failed: tuple[str, ...] = ()
+    key_values: tuple[str, ...] = ()  # each followed by figures that the keys depend on
 
     @classmethod
     def of_this_process(cls, engine: Engine) -> Report:
-        patches = engine.status()["patches"]
+        patches = {f"{p['id']} v{p['version']}": p for p in engine.status()["patches"]}
 
-        def those(key: str, value: bool | None) -> tuple[str, ...]:
-            return tuple(f"{p['id']} v{p['version']}" for p in patches if p[key] is value)
+        def those(key: str, value: object) -> tuple[str, ...]:
+            return tuple(label for label, patch in patches.items() if patch[key] == value)
 
-        return cls(those("acted", True), those("changed_keys", True), those("acted", None))
+        changed = those("changed_keys", True)
+        acts = {label: engine.acts.of(patches[label]["id"]) for label in changed}
+        values = (f"{label} {each}" for label, act in acts.items() if act for each in act.values)
+        failed = those("state", "failed")
+        return cls(those("acted", True), changed, those("acted", None), failed, (*sorted(values),))
 
     @classmethod
     def merged(cls, texts: Iterable[str]) -> Report:
@@ -40,22 +46,32 @@ class Report:
     def may_have_changed_keys(self) -> list[str]:
         return sorted({*self.changed_keys, *self.unknown})
 
-    def salted(self, digest: str) -> str:
-        """One of vLLM's hex digests, unchanged unless the keys may differ from stock's.
+    @property
+    def salt(self) -> str:
+        """Empty unless the keys may differ from stock's.
 
-        It takes the patches' versions and not their code, so a new shim that computes the same
-        keys stays compatible with the old one.
+        It takes the patches' versions and figures, and not their code, so a new shim that computes
+        the same keys stays compatible with the old one.
         """
-        if not self.may_have_changed_keys:
-            return digest
-        salt = " ".join(self.may_have_changed_keys)
-        return hashlib.sha256(f"{digest} {salt}".encode()).hexdigest()[: len(digest)]
+        said = " ".join([*self.may_have_changed_keys, *self.key_values])
+        return said and hashlib.sha256(said.encode()).hexdigest()[:16]
 
-    def sentence(self) -> str:
-        marked = [
-            each + " (changes cached keys)" * (each in self.changed_keys) for each in self.acted
-        ]
-        parts = [f"this model was changed by {', '.join(marked)}"] if marked else []
-        if self.unknown:
-            parts.append(f"this model may have been changed by {', '.join(self.unknown)}")
-        return "; ".join(parts) or "no patch changed this model"
+
+def salted(digest: str, salt: str) -> str:
+    """One of vLLM's hex digests, as long as it was, and unchanged if there is no salt."""
+    return (
+        hashlib.sha256(f"{digest} {salt}".encode()).hexdigest()[: len(digest)] if salt else digest
+    )
+
+
+def sentence(report: Report, engine: Engine) -> str:
+    changes = []
+    for label in report.acted:
+        act = engine.acts.of(label.partition(" ")[0])
+        notes = [", ".join(sorted(act.what))] if act and act.what else []
+        notes += ["changes cached keys"] if label in report.changed_keys else []
+        changes.append(f"{label} ({'; '.join(notes)})" if notes else label)
+    parts = [f"this model was changed by {', '.join(changes)}"] if changes else []
+    if report.unknown:
+        parts.append(f"this model may have been changed by {', '.join(report.unknown)}")
+    return "; ".join(parts) or "no patch changed this model"

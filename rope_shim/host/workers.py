@@ -11,6 +11,7 @@ import os
 from typing import Any
 
 from rope_shim.core.engine import Engine
+from rope_shim.core.errors import Refusal
 from rope_shim.core.fingerprint import fingerprint, labels
 from rope_shim.core.settings import CONFIG, DRIVER, PREFIX
 from rope_shim.core.swaps import Function, Target
@@ -44,11 +45,13 @@ def connect(engine: Engine, model_load: ModelLoad) -> None:
                 os.environ[DRIVER] = outer
 
     def init_worker(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> None:
-        engine.sync()
+        engine.require_usable_config()
         engine.freeze()
         model_load.start()
         if difference := _difference_from_driver(engine):
-            engine.fault(f"THIS WORKER'S PATCHES DIFFER FROM ITS DRIVER'S: {difference}")
+            raise Refusal(
+                f"rope-shim: this worker's patches differ from its driver's: {difference}"
+            )
         original(wrapper, *args, **kwargs)
         model_load.follow(wrapper.worker)
         engine.audit()  # a vendor's worker applies its own patches as it is built

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from rope_shim.compat import features
+from rope_shim.compat.get_rope import Call
+from rope_shim.compat.serving import served_length
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
 
@@ -16,6 +18,12 @@ CLASS = "Phi3LongRoPEScaledRotaryEmbedding"
 def require_stock_forward(target: Target) -> None:
     if not features.longrope_has_stock_forward(target.module):
         raise StandDown("this build has its own LongRoPE")
+
+
+def tell_apart_by_length(call: Call) -> None:
+    """A second engine in this process may serve another length, and must not get this rope."""
+    if call.spec.kind == "longrope":
+        call.tell_apart(served_length())
 
 
 def with_table(

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-
-from rope_shim.rotary.spec import RopeSpec
 
 
 class Resizing(TorchFunctionMode):  # type: ignore[misc]
@@ -19,22 +17,17 @@ class Resizing(TorchFunctionMode):  # type: ignore[misc]
     gain. This way each row that both tables have is the same, bit for bit.
     """
 
-    def __init__(self, spec: RopeSpec, rows: Callable[[int], int]) -> None:
+    def __init__(self, rows: Mapping[int, int]) -> None:
+        """`rows` has the length that is wanted, by the length that the class would ask for."""
         super().__init__()
-        self.has_resized = False
-        self._spec, self._rows = spec, rows
+        self.resized: set[int] = set()
+        self._rows = rows
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.arange and len(args) == 1 and self._counts_positions(args[0]):
-            stock = math.ceil(args[0])
-            if (rows := self._rows(stock)) != stock:
-                args, self.has_resized = (rows,), True
+        is_count = function is torch.arange and len(args) == 1 and type(args[0]) in (int, float)
+        if is_count and (stock := math.ceil(args[0])) in self._rows:
+            args = (self._rows[stock],)
+            self.resized.add(stock)
         return function(*args, **kwargs or {})
-
-    def _counts_positions(self, end: Any) -> bool:
-        spec = self._spec
-        # LongRoPE finds its long table by the length of the short one, which comes first.
-        is_short_table = spec.kind == "longrope" and end == spec.trained
-        return isinstance(end, (int, float)) and end > spec.head_size and not is_short_table

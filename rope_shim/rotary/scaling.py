@@ -51,13 +51,6 @@ def unrounded_yarn_frequencies(spec: RopeSpec) -> torch.Tensor:
     return torch.lerp(plain, plain / spec.factor, ramp.div((last - first) or 0.001).clamp(0, 1))
 
 
-def dynamic_frequencies(spec: RopeSpec) -> torch.Tensor:
-    """Dynamic NTK's, at the configured length."""
-    trained = spec.get("max_trained_positions", spec.max_position)
-    stretch = max(spec.factor * spec.max_position / trained - spec.factor + 1, 1)
-    return _frequencies(spec.width, spec.theta * stretch ** (spec.width / (spec.width - 2)))
-
-
 def _frequencies(width: int, theta: float) -> torch.Tensor:
     exponents = torch.arange(0, width - 1, 2, dtype=torch.float64, device="cpu") / width
     return float(theta) ** -exponents

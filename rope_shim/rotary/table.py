@@ -32,10 +32,3 @@ def gather(
     for axis, columns in enumerate(axis_columns(sections, interleaved), 1):
         halves[0, ..., columns] = halves[axis, ..., columns]
     return rows[0]
-
-
-def extended(cache: torch.Tensor, rows: int, freqs: torch.Tensor, gain: float = 1) -> torch.Tensor:
-    """Lengthens a rope's `cos_sin_cache` without touching the rows that it has."""
-    positions = torch.arange(len(cache), rows, dtype=torch.float32, device=cache.device)
-    angles = torch.outer(positions, freqs.float().to(cache.device))
-    return torch.cat((cache, (torch.cat((angles.cos(), angles.sin()), -1) * gain).to(cache.dtype)))

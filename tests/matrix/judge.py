@@ -62,7 +62,12 @@ def plan_processes(row, patches, parts):
     changed = [each for each in installed if each in parts]
     to_prove = [each for each in expected if each in parts]
     alone = [
-        scenario(f"only {each}", set(patches) - with_needs(patches, each), [each])
+        scenario(
+            f"only {each}",
+            set(patches) - with_needs(patches, each),
+            [each],
+            twice=[each] if patches[each].default else [],
+        )
         for each in to_prove
     ]
     all_but = [
@@ -105,6 +110,9 @@ def faults(row, patches, seen):
                 found.append(f"{where} {' or '.join(outcomes)}, found {finding}")
             if states and state not in states:
                 found.append(f"{where} {states[0]}, but it is {state} ({reason})")
+        for patch_id, finding in observation.get("twice", {}).items():
+            if finding["outcome"] != "right":
+                found.append(f"{patch_id} is not right when it runs twice: {finding}")
     for patch_id in filter(lambda each: f"only {each}" in seen, patches):
         if (
             patch_id not in ACTS_BEYOND_ITS_PROBE
@@ -145,6 +153,7 @@ def _faults_of_host(stock, patched):
     if len(set(patched["cache_keys"])) != 2:
         yield "the compile cache's key ignores the patches"
     plumbing = patched["plumbing"]
+    yield from plumbing["failed"]
     if not {"ROPE_SHIM_DISABLE", "ROPE_SHIM_ENABLE"} <= set(plumbing["forwarded"]):
         yield "the settings are not forwarded to Ray"
     if not (plumbing["driver"] and plumbing["worker"]):

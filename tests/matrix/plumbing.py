@@ -7,6 +7,8 @@ import json
 import os
 from unittest import mock
 
+from rope_shim.bootstrap import ENGINE
+from rope_shim.core.errors import Refusal
 from rope_shim.core.packages import locate
 from rope_shim.probing.fixtures import testbed
 
@@ -56,18 +58,28 @@ def driver_announces_itself():
 
 
 def worker_notices_another_driver():
-    import rope_shim
-
     module = first_module("vllm.worker.worker_base", "vllm.v1.worker.worker_base")
     driver = json.dumps({"patches": ["site.other v1"], "fingerprint": "0"})
-    # The comparison comes first. What follows it needs a device, and fails on these arguments.
-    with mock.patch.dict(os.environ, ROPE_SHIM_DRIVER=driver), contextlib.suppress(Exception):
-        module.WorkerWrapperBase.init_worker(None, None)
-    return any("only the driver has site.other" in each for each in rope_shim.status()["problems"])
+    try:
+        with mock.patch.dict(os.environ, ROPE_SHIM_DRIVER=driver):
+            module.WorkerWrapperBase.init_worker(None, None)
+    except Refusal as refusal:
+        return "only the driver has site.other" in str(refusal)
+    return False
+
+
+def services_that_fail():
+    """Imports every module of vLLM's that the shim has a tie to, unless it needs a library."""
+    for module in sorted({name for _, name in ENGINE._services if name.startswith("vllm.")}):
+        if locate(module):
+            with contextlib.suppress(Exception):
+                importlib.import_module(module)
+    return ENGINE.status()["problems"]
 
 
 def observe():
     return {
+        "failed": services_that_fail(),
         "forwarded": forwarded_to_ray(),
         "driver": driver_announces_itself(),
         "worker": worker_notices_another_driver(),

@@ -9,7 +9,7 @@ which saves importing vLLM a hundred times.
 
 import contextlib
 import gc
-import importlib
+import importlib.util
 import json
 import os
 import sys
@@ -18,9 +18,11 @@ from pathlib import Path
 import rope_shim
 from rope_shim.bootstrap import ENGINE
 from rope_shim.core import manifest
+from rope_shim.core.errors import StandDown
 from rope_shim.core.packages import find_package, locate
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
+from rope_shim.core.swaps import Target
 from rope_shim.probing.child import prepare_vllm, probe_here
 from rope_shim.probing.switches import switched
 
@@ -46,6 +48,22 @@ def acted():
     return [each["id"] for each in rope_shim.status()["patches"] if each["acted"]]
 
 
+def probe_twice(patch):
+    """With a copy of the patch laid over it, as when upstream has adopted the same fix."""
+    spec = importlib.util.find_spec(patch.module)
+    spec.loader.exec_module(copy := importlib.util.module_from_spec(spec))
+    modules = make_plan(Settings.read()).predictions[patch.id].modules
+    rank = list(manifest.builtin()).index(patch.id)
+    try:
+        for name in filter(sys.modules.get, modules):
+            target = Target(sys.modules[name], ENGINE.swaps, f"{patch.id} again", rank)
+            with contextlib.suppress(StandDown):
+                getattr(copy, patch.function_for(name))(target)
+        return probe_here(patch).as_json()
+    finally:
+        ENGINE.swaps.undo(f"{patch.id} again")
+
+
 def observe(scenario):
     patches, seen = manifest.builtin(), {}
     if "load" in scenario:
@@ -53,6 +71,7 @@ def observe(scenario):
     ENGINE.acts.start_model()
     seen["findings"] = {each: probe_here(patches[each]).as_json() for each in scenario["probes"]}
     seen["acted"] = acted()
+    seen["twice"] = {each: probe_twice(patches[each]) for each in scenario.get("twice", ())}
     if scenario.get("whole") and locate("vllm"):
         import controls
         import plumbing

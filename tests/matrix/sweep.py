@@ -15,10 +15,11 @@ import transformers
 from packaging.version import Version
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from rope_shim.bootstrap import ENGINE
 from rope_shim.checking import compare
 from rope_shim.compat.features import rotary_module
 from rope_shim.core.errors import describe
-from rope_shim.probing.fixtures import ropes, testbed
+from rope_shim.probing.fixtures import configs, ropes, testbed
 from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 
@@ -117,6 +118,10 @@ def admitted_length(spec):
     """The most that this release would serve, asked of its own rule."""
     if spec.kind == "longrope":
         return spec.max_position  # its default may be less, but this much is allowed
+    is_short = spec.kind == "dynamic" and not spec.get("alpha")
+    if is_short and any(each.id == "rope.dynamic-table" for each in ENGINE.effective()):
+        document = {**configs.LLAMA, "max_position_embeddings": spec.max_position}
+        return configs.parse({**document, "rope_scaling": dict(spec.settings)}).max_model_len
     module = importlib.import_module("vllm.config")
     rule = getattr(module, "_get_and_verify_max_len", None) or module.model._get_and_verify_max_len
     settings = {**spec.settings, "rope_type": spec.kind.removeprefix("deepseek_")}

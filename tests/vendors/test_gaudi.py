@@ -244,7 +244,7 @@ def test_a_guard_on_the_hot_path_acts_on_the_models_known_to_need_it(config, pat
     )
     with drafting, testbed.replaced(config, "model_config", model):
         gaudi.make_rope({})
-    assert ENGINE.acts.acted(patch_id) == applies
+    assert bool(ENGINE.acts.of(patch_id)) == applies
 
 
 def test_the_back_end_gathers_once_a_pass(setting):

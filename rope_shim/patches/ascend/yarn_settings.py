@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from rope_shim.compat.get_rope import holding
+from rope_shim.compat.context import holding
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, defect_if_raises

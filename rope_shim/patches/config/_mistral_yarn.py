@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.core.acts import MARK
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.config._settings import NEW, OLD
 
@@ -16,6 +15,5 @@ def add_when_unscaled(target: Target, settings: dict[str, Any]) -> None:
         config = original(params)
         if is_unscaled:
             (config.get(NEW) or config[OLD]).update(settings)
-            target.acted(changes_keys=True)
-            config[MARK] = {**config.get(MARK, {}), target.patch_id: True}
+            target.acted(changes_keys=True, what="YaRN's magnitude removed")
         return config

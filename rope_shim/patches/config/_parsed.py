@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import Any
 
 from rope_shim.compat import features
@@ -19,6 +20,9 @@ from rope_shim.patches.config._settings import (
     TRAINED,
     Ropes,
 )
+
+# Set while a config is read a second time, to learn what vLLM alone would have made of it.
+as_stock: ContextVar[bool] = ContextVar("reading as stock vLLM", default=False)
 
 
 def language_parts(config: Any) -> list[Any]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
+
+from rope_shim.rotary.changes import changes
 
 Settings = dict[str, Any]  # one rope's, as transformers 5 spells `rope_parameters`
 Ropes = dict[str, Settings]  # by layer type, or under ALL
@@ -18,8 +20,10 @@ BESIDE = {
 }
 LOCAL_THETA = ("rope_local_base_freq", "local_rope_theta")
 # These belong to the model, and not to its scaling.
-OWN = (THETA, SHARE, "mrope_section", "mrope_interleaved", "xdrope_section", "llama_4_scaling_beta")
+SECTIONS = ("mrope_section", "mrope_interleaved", "xdrope_section")
+OWN = (THETA, SHARE, *SECTIONS, "llama_4_scaling_beta")
 TEXT_KEYS = ("thinker_config", "text_config", "llm_config", "language_config")
+_TYPE_KEYS = {"rope_type", "type"}
 _OLD_TYPES = {"mrope": "default", "su": "longrope"}
 
 
@@ -28,6 +32,8 @@ def split(given: Any) -> Ropes:
     if not isinstance(given, Mapping) or not given:
         return {}
     layers = {layer: each for layer, each in given.items() if isinstance(each, Mapping)}
+    if _TYPE_KEYS & set(given):  # a plugin's own setting may be an object too
+        layers = {k: each for k, each in layers.items() if {*_TYPE_KEYS, THETA} & set(each)}
     return {layer: _tidied(each) for layer, each in (layers or {ALL: given}).items()}
 
 
@@ -72,19 +78,22 @@ def main_layer(ropes: Ropes) -> str:
     return GLOBAL if GLOBAL in ropes else min(reversed(ropes), key=lambda each: "sliding" in each)
 
 
-def overridden(ropes: Ropes, overrides: Mapping[str, Any]) -> Ropes:
-    """New scaling replaces the old, and the model keeps whatever of its own is not named."""
+def overridden(
+    ropes: Ropes, overrides: Mapping[str, Any], kept: Container[str] | None = OWN
+) -> Ropes:
+    """Of the settings that new scaling does not name, those in `kept` stay. With None, all do."""
     names_scaling = OLD in overrides or NEW in overrides
-    changes = split(overrides.get(OLD) or overrides.get(NEW)) or {ALL: {}}
-    if ALL in changes:
+    named = split(overrides.get(OLD) or overrides.get(NEW)) or {ALL: {}}
+    if ALL in named:
         scaled = [GLOBAL] if GLOBAL in ropes else [k for k, v in ropes.items() if scaling_of(v)]
         unwindowed = [each for each in ropes if "sliding" not in each]
-        changes = dict.fromkeys(scaled or unwindowed or ropes, changes[ALL])
+        named = dict.fromkeys(scaled or unwindowed or ropes, named[ALL])
     result = {layer: dict(each) for layer, each in ropes.items()}
-    for layer, change in changes.items():
+    for layer, change in named.items():
         before = ropes.get(layer) or ropes.get(ALL, {})
-        if names_scaling and ("rope_type" in change or not change):
-            before = {key: value for key, value in before.items() if key in OWN}
+        is_removal = not change or change.get("rope_type") == "default"
+        if names_scaling and (is_removal or ("rope_type" in change and kept is not None)):
+            before = {key: value for key, value in before.items() if key in (kept or OWN)}
         result[layer] = {**before, **beside(overrides), **change}
     if len(result) > 1 and ALL in result:  # a flat config, and overrides by layer type
         plain = {key: value for key, value in result[ALL].items() if key in OWN}
@@ -100,3 +109,21 @@ def completed(settings: Settings, length: int | None, trained: int | None) -> Se
         if settings["rope_type"] == "yarn":
             settings.setdefault("factor", length / settings[TRAINED])
     return settings
+
+
+def effect(ropes: Ropes) -> Ropes:
+    """Equal for two sets of settings that give the same ropes."""
+    usual = {THETA: 10000, SHARE: 1}
+    return {
+        layer: {**usual, **scaling_of(each), **{key: each[key] for key in OWN if key in each}}
+        for layer, each in ropes.items()
+    }
+
+
+def described(before: Ropes, after: Ropes) -> list[str]:
+    old, new = effect(before), effect(after)
+    return [
+        change
+        for layer, settings in new.items()
+        for change in changes(old.get(layer) or old[main_layer(old)], settings)
+    ]

@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
-from rope_shim.compat import features
-from rope_shim.compat.get_rope import holding
+from rope_shim.compat import features, serving
+from rope_shim.compat.context import holding
 from rope_shim.compat.signatures import arguments
+from rope_shim.core.errors import Refusal, printable
 from rope_shim.core.swaps import Function, Target
-from rope_shim.core.tolerance import warn_or_refuse
-from rope_shim.patches.config import _parsed, _settings
-from rope_shim.patches.config._settings import NEW, OLD, SHARE, TEXT_KEYS, THETA, TRAINED
+from rope_shim.patches.config import _overriding, _parsed, _settings
+from rope_shim.patches.config._overriding import LENGTH, ROPE_KEYS
+from rope_shim.patches.config._settings import NEW, OLD, TEXT_KEYS, THETA, TRAINED, Ropes
 from rope_shim.probing import Finding
+from rope_shim.rotary.changes import changes
 
-LENGTH = "max_position_embeddings"
-_ROPE_KEYS = (OLD, NEW, THETA, SHARE)
 _FLAGS = (OLD, THETA)  # `--rope-scaling` and `--rope-theta`, before 0.11.1
 
-_held_back: ContextVar[Mapping[str, Any] | None] = ContextVar("rope overrides", default=None)
+
+@dataclass
+class _Held:
+    """Rope overrides that vLLM is not shown until it has read the config."""
+
+    overrides: Any  # a dict or a function
+    fields: dict[str, Any]  # the model config's
+    given: dict[str, Any]  # what those were
+
+
+_held: ContextVar[_Held | None] = ContextVar("rope overrides", default=None)
 
 
 def apply(target: Target) -> None:
@@ -29,21 +40,14 @@ def apply(target: Target) -> None:
 
     def in_constructor(original: Function, *args: Any, **kwargs: Any) -> None:
         given = arguments(original, *args, **kwargs)
-        held, rest = _divided(given)
-        with holding(_held_back, held):
-            original(**{**given, **rest})
-        vars(given["self"]).update({key: given[key] for key in rest if hasattr(given["self"], key)})
+        with _holding_back(given):
+            original(**given)
+        if hasattr(given["self"], "hf_overrides"):
+            given["self"].hf_overrides = given["hf_overrides"] or {}
 
     def in_dataclass(original: Function, model_config: Any, *args: Any, **kwargs: Any) -> None:
-        fields = vars(model_config)
-        held, rest = _divided(fields)
-        given = {key: fields[key] for key in rest}
-        fields.update(rest)
-        try:
-            with holding(_held_back, held):
-                original(model_config, *args, **kwargs)
-        finally:
-            vars(model_config).update(given)
+        with _holding_back(vars(model_config)):
+            original(model_config, *args, **kwargs)
 
     if hasattr(target.module.ModelConfig, "__post_init__"):
         target.wrap("ModelConfig.__post_init__")(in_dataclass)
@@ -52,27 +56,36 @@ def apply(target: Target) -> None:
 
     @target.wrap("get_config")
     def overridden(original: Function, *args: Any, **kwargs: Any) -> Any:
-        if function := kwargs.get("hf_overrides_fn"):
-            # A function and no `partial`: transformers deep-copies what it is passed.
-            kwargs["hf_overrides_fn"] = lambda config: _through_function(target, function, config)
-        held = _held_back.get()
-        with holding(_held_back, None):
-            config = original(*args, **kwargs)
-        if held:
-            _override(target, config, held)
-            _held_back.set(None)  # the constructor may go on to read another model's config
-        return config
+        if (held := _held.get()) is None:
+            return original(*args, **kwargs)
+        _held.set(None)  # the constructor may go on to read another model's config
+        held.fields.update(held.given)  # and some models look there for whether there are any
+        return _read(target, held, lambda **more: original(*args, **{**kwargs, **more}), kwargs)
 
 
-def _divided(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+@contextmanager
+def _holding_back(fields: dict[str, Any]) -> Iterator[None]:
+    overrides, rest = _divided(fields)
+    given = {key: fields[key] for key in rest}
+    fields.update(rest)
+    try:
+        with holding(_held, _Held(overrides, fields, given) if overrides else None):
+            yield
+    finally:
+        fields.update(given)
+
+
+def _divided(fields: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The rope overrides, and the constructor's arguments with those taken out."""
-    overrides = given.get("hf_overrides") or {}
+    overrides = fields.get("hf_overrides") or {}
+    if callable(overrides):
+        return overrides, {"hf_overrides": {}}
     if not isinstance(overrides, Mapping):
-        return {}, {}
-    flags = {key: given[key] for key in _FLAGS if given.get(key)}
+        return None, {}
+    flags = {key: fields[key] for key in _FLAGS if fields.get(key)}
     held, rest = _taken_from({**overrides, **flags})
-    if not set(_flat(held)) & set(_ROPE_KEYS):
-        return {}, {}
+    if not any(set(level) & set(ROPE_KEYS) for level in _overriding.levels(held)):
+        return None, {}
     return held, {"hf_overrides": rest, **dict.fromkeys(flags)}
 
 
@@ -82,117 +95,101 @@ def _taken_from(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
         if key in TEXT_KEYS and isinstance(value, Mapping):
             held[key], others = _taken_from(value)
             rest.update({key: others} if others or not held[key] else {})
-        elif key in (*_ROPE_KEYS, LENGTH, TRAINED):
+        # A list has a value for each layer, and is the model's to read.
+        elif key in (*ROPE_KEYS, LENGTH, TRAINED) and (
+            key in (OLD, NEW) or type(value) is not list
+        ):
             held[key] = value
         else:
             rest[key] = value
     return held, rest
 
 
-def _flat(held: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {key: value for key, value in held.items() if key not in TEXT_KEYS}
-    for inner in (_flat(held[key]) for key in TEXT_KEYS if key in held):
-        replaced = (OLD, NEW) if OLD in inner or NEW in inner else ()
-        flat = {**{key: value for key, value in flat.items() if key not in replaced}, **inner}
-    return flat
-
-
-def _override(target: Target, config: Any, held: Mapping[str, Any]) -> None:
-    section, named = _parsed.language_parts(config)[-1], _flat(held)
-    before = _parsed.read(section)
-    ropes = _settings.overridden(before, named)
-    if cause := _cannot_honour(section, before, ropes, named):
-        warn_or_refuse(f"the rope override {cause}", "It is passed on as vLLM would pass it")
-        _as_vllm_would(config, held)
-        return
-    stock = None
-    with suppress(Exception):  # then the patch has certainly acted
-        stock = _effect(_as_vllm_would(copy.deepcopy(config), held))
-    vars(section).update({key: named[key] for key in (TRAINED,) if key in named})
-    ropes = _parsed.completed(section, ropes)  # before the length changes
-    _parsed.write(config, ropes)
-    if length := named.get(LENGTH) or _implied_length(section, ropes, before):
-        for part in _parsed.language_parts(config):
-            vars(part).update({LENGTH: length} if part is section or LENGTH in vars(part) else {})
-    if stock != (ours := _effect(config)):
-        target.acted(changes_keys=stock is None or stock[0] != ours[0], config=config)
-
-
-def _cannot_honour(
-    section: Any, before: _settings.Ropes, ropes: _settings.Ropes, named: Mapping[str, Any]
-) -> str:
-    if not all(isinstance(named.get(key) or {}, Mapping) for key in (OLD, NEW)):
-        return "is not a JSON object"
-    if THETA in named and type(named[THETA]) not in (int, float):
-        return "has a rope_theta that is not a number"
-    if not any(word in key for key in vars(section) for word in ("rope", "rotary")):
-        return f"is for a model of type {section.model_type}, whose config has no rope settings"
-    if unknown := set(ropes) - {*before, *(getattr(section, "layer_types", None) or ())}:
-        return f"names {min(unknown)}, and this model has no such layer type"
-    if any("factor" in each and not _settings.scaling_of(each) for each in ropes.values()):
-        return "has a factor but no rope_type"
-    return ""
-
-
-def _implied_length(section: Any, ropes: _settings.Ropes, before: _settings.Ropes) -> int | None:
-    """Where vLLM would not work it out by itself."""
-    main = _settings.main_layer(ropes)
-    scaling = _settings.scaling_of(ropes[main])
-    if scaling.get("rope_type") != "yarn" or scaling == _settings.scaling_of(before.get(main, {})):
-        return None
-    if features.length_ignores_yarn_factor() or "gemma3" in section.model_type:
-        return int(scaling[TRAINED] * scaling["factor"])
-    return None
-
-
-def _as_vllm_would(config: Any, held: Mapping[str, Any]) -> Any:
-    for key, value in held.items():
-        if key in TEXT_KEYS:
-            _merge(getattr(config, key), value)
-        else:
-            setattr(config, key, copy.deepcopy(value))
+def _read(target: Target, held: _Held, read: Function, kwargs: Mapping[str, Any]) -> Any:
+    """Reads the config both ways, to learn whether the shim has made any difference to it."""
+    try:
+        with target.acts.set_aside() as acts:
+            config, is_changed = _as_meant(held.overrides, read, kwargs)
+    except _overriding.CannotHonour as cause:
+        if "draft" in (held.fields.get("runner"), held.fields.get("task")):
+            return _as_vllm_would(held.overrides, read, kwargs)  # it may be meant for the target
+        said = f"the rope override {printable(str(cause))}. Correct it, or leave it out"
+        raise Refusal(f"rope-shim: {said}") from None
+    if not (is_changed or acts):
+        return config
+    ours = _found(config)
+    with target.acts.set_aside() as others, holding(_parsed.as_stock, True):
+        try:
+            stock = _found(_as_vllm_would(held.overrides, read, kwargs))
+        except Exception:  # then the patch has certainly acted
+            stock = None
+    if stock and stock[0] == ours[0]:  # the user's override has mended the file's spelling too
+        acts = others
+    target.acts.record(acts)
+    if is_changed and stock != ours:
+        what = _settings.described(stock[0][0], ours[0][0]) if stock else ["the override applied"]
+        if stock and stock[1] != ours[1]:
+            what += changes({LENGTH: stock[1]}, {LENGTH: ours[1]})
+        target.acted(changes_keys=not stock or stock[0] != ours[0], what=what, values=ours[0])
     return config
 
 
-def _merge(section: Any, held: Mapping[str, Any]) -> None:
-    """Below the top level, vLLM merges a dict into the one that is there."""
-    for key, value in held.items():
-        old = getattr(section, key, None)
-        if key in TEXT_KEYS:
-            _merge(old, value)
+def _as_meant(overrides: Any, read: Function, kwargs: Mapping[str, Any]) -> tuple[Any, bool]:
+    """The config, and whether the overrides bear on its rope."""
+    if not callable(overrides):
+        _overriding.apply_dict(config := read(), overrides)
+        return config, True
+    changed = []
+
+    # A function and no `partial`: transformers deep-copies what it is passed.
+    def function(config: Any) -> Any:
+        config, is_changed = _overriding.apply_function(config, overrides)
+        changed.append(is_changed)
+        return config
+
+    return _as_vllm_would(function, read, kwargs), any(changed)
+
+
+def _as_vllm_would(overrides: Any, read: Function, kwargs: Mapping[str, Any]) -> Any:
+    """It applies them as it reads from 0.10, and from 0.11.1 a dict among them only afterwards."""
+    if callable(overrides):
+        return read(hf_overrides_fn=overrides) if "hf_overrides_fn" in kwargs else overrides(read())
+    overrides = copy.deepcopy(overrides)
+    if "hf_overrides_kw" not in kwargs:
+        (config := read()).update(overrides)
+        return config
+    merges = features.merges_nested_overrides()
+    late = {key: each for key, each in overrides.items() if merges and isinstance(each, dict)}
+    early = {key: each for key, each in overrides.items() if key not in late}
+    config = read(hf_overrides_kw={**(kwargs["hf_overrides_kw"] or {}), **early})
+    for key, value in late.items():
+        if key in TEXT_KEYS and hasattr(config, key):
+            _merge(getattr(config, key), value)
         else:
-            merged = {**old, **value} if isinstance(old, dict) and value else value
-            setattr(section, key, merged)
+            setattr(config, key, value)
+    return config
 
 
-def _effect(config: Any) -> tuple[Any, Any]:
-    """What the model's constructor will find."""
+def _merge(section: Any, overrides: Mapping[str, Any]) -> None:
+    for key, value in overrides.items():
+        old = section.get(key) if isinstance(section, dict) else getattr(section, key, None)
+        if isinstance(value, dict) and old is not None:
+            _merge(old, value)
+        elif isinstance(section, dict):
+            section[key] = value
+        else:
+            setattr(section, key, value)
+
+
+def _found(config: Any) -> tuple[list[Ropes], Any]:
+    """The settings that the model's constructor may find, and its length."""
     section = _parsed.language_parts(config)[-1]
-    length = getattr(section, LENGTH, None)
-    if not features.config_has_rope_parameters():
-        return _parsed.read(section), length
-    ropes = _settings.split(getattr(section, NEW, None))
-    return {layer: {"rope_type": "default", **each} for layer, each in ropes.items()}, length
-
-
-def _through_function(target: Target, function: Function, config: Any) -> Any:
-    """A function's changes to the rope settings are overrides like any others."""
-    parts = _parsed.language_parts(config)
-    kept = [{k: copy.deepcopy(v) for k, v in vars(p).items() if k in _ROPE_KEYS} for p in parts]
-    result = function(config)
-    changed = {
-        key: value
-        for part, before in zip(parts, kept)
-        for key, value in vars(part).items()
-        if key in _ROPE_KEYS and value != before.get(key)
-    }
-    if changed and result is config:
-        for part, before in zip(parts, kept):
-            for key in changed:
-                vars(part).pop(key, None)
-            vars(part).update(before)
-        _override(target, config, changed)
-    return result
+    views = [_parsed.read(section)]
+    if features.config_has_rope_parameters():
+        new = _settings.split(getattr(section, NEW, None)) or {_settings.ALL: {}}
+        is_enough = serving.has_own_model(config) or features.transformers_has_rope_parameters()
+        views = [new] if is_enough else [new, *views]
+    return list(map(_settings.effect, views)), getattr(section, LENGTH, None)
 
 
 def probe() -> Finding:

@@ -21,7 +21,8 @@ def apply(target: Target) -> None:
         is_set = settings.get(BETA) and settings.get(TRAINED)
         if is_set and getattr(text, "llama_4_scaling", None) is None:
             text.llama_4_scaling = {"beta": settings[BETA], TRAINED: settings[TRAINED]}
-            target.acted(changes_keys=True, config=config)
+            what = "queries scaled by position"
+            target.acted(changes_keys=True, what=what, values=text.llama_4_scaling)
         return config
 
 

@@ -5,30 +5,44 @@ from __future__ import annotations
 import argparse
 import copy
 import json
+import sys
+from functools import partial
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding
 
 FLAG, KEY = "--rope-scaling", "rope_scaling"
+_DEST = "rope_scaling_override"  # a launcher's own flag has the usual name, and its own meaning
 
 
 def apply(target: Target) -> None:
     @target.wrap("EngineArgs.add_cli_args")
     def with_flag(original: Function, parser: Any) -> Any:
         parser = original(parser)
-        if FLAG not in parser._option_string_actions:
-            said = f"The same as --hf-overrides '{{\"{KEY}\": ...}}'. Added by rope-shim."
-            parser.add_argument(FLAG, type=json.loads, default=argparse.SUPPRESS, help=said)
+        parser.parse_known_args = partial(_parse, parser, parser.parse_known_args)
         return parser
 
     @target.wrap("EngineArgs.from_cli_args")
     def as_override(original: Function, cls: Any, args: Any) -> Any:
-        if KEY in vars(args):
+        if _DEST in vars(args):
             args = copy.copy(args)
-            args.hf_overrides = {**(args.hf_overrides or {}), KEY: getattr(args, KEY)}
+            args.hf_overrides = {**(args.hf_overrides or {}), KEY: getattr(args, _DEST)}
             target.acted(changes_keys=False)
         return original(cls, args)
+
+
+def _parse(parser: Any, parse: Function, args: Any = None, namespace: Any = None) -> Any:
+    """The flag is added only now, when a launcher has had its chance to define its own."""
+    args = sys.argv[1:] if args is None else list(args)
+    is_wanted = any(str(each).partition("=")[0] in (FLAG, "-h", "--help") for each in args)
+    if is_wanted and FLAG not in parser._option_string_actions:
+        said = f"The same as --hf-overrides '{{\"{KEY}\": ...}}'. Added by rope-shim."
+        unless_given = argparse.SUPPRESS
+        parser.add_argument(
+            FLAG, dest=_DEST, metavar="JSON", type=json.loads, default=unless_given, help=said
+        )
+    return parse(args, namespace)
 
 
 def probe() -> Finding:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import traceback
 from collections.abc import Mapping
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import holding
-from rope_shim.core.log import logger
+from rope_shim.compat.context import holding
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import tolerated
 from rope_shim.patches.config import _parsed, _settings
 from rope_shim.patches.config._settings import (
     ALL,
+    BESIDE,
     LOCAL,
     NEW,
     OLD,
@@ -35,7 +35,7 @@ _reading: ContextVar[bool] = ContextVar("vLLM is reading a config", default=Fals
 def apply(target: Target) -> None:
     @target.wrap("get_config")
     def while_reading(original: Function, *args: Any, **kwargs: Any) -> Any:
-        with holding(_reading, True):
+        with holding(_reading, not _parsed.as_stock.get()):
             return original(*args, **kwargs)
 
     @target.wrap(f"{features.config_base_class(target.module)}.from_dict")
@@ -54,8 +54,7 @@ def apply(target: Target) -> None:
                 result = original(cls, _without_scaling(document), **kwargs)
         config = result[0] if isinstance(result, tuple) else result
         with tolerated(target.patch_id, "read the config's rope settings"):
-            if _mend(config, _language_part(document)):
-                target.acted(changes_keys=True, config=config)
+            _mend(target, config, document)
             if document.get("architectures") and not config.architectures:
                 config.architectures = document["architectures"]  # Qwen2-VL's, in 4.57
         return result
@@ -74,26 +73,52 @@ def _language_part(section: Mapping[str, Any]) -> Mapping[str, Any]:
     return _language_part(inner) if inner else section
 
 
-def _mend(config: Any, text: Mapping[str, Any]) -> bool:
-    section = _parsed.language_parts(config)[-1]
+def _mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
+    section, text = _parsed.language_parts(config)[-1], _language_part(document)
+    is_stale = _is_stale(section, text, str(document.get("transformers_version")))
+    if is_stale:
+        text = {key: value for key, value in text.items() if key != NEW}
     meant, clashes = _settings.written(text)
-    if clashes:
-        _warn(" and ".join(clashes))
     got = _parsed.read(section)
     was_read = features.transformers_has_rope_parameters() or not text.get(NEW)
-    right = (
-        _restored(got, meant, section.model_type) if was_read else _replaced(got, meant, section)
-    )
+    if was_read and not is_stale:
+        right = _restored(got, meant, section.model_type)
+    else:
+        right = _replaced(got, meant, section)
     # vLLM takes LongRoPE's trained length from beside the settings, but YaRN's from nowhere.
     is_incomplete = any(
         each["rope_type"] == "yarn" and not {"factor", TRAINED} <= set(each)
         for each in got.values()
     )
     is_nested_too_soon = not was_read and ALL not in got and section.model_type == "olmo3"
-    if right == got and not (is_incomplete or is_nested_too_soon):
+    if _settings.effect(right) == _settings.effect(got) and not (
+        is_incomplete or is_nested_too_soon
+    ):
+        return
+    right = _parsed.completed(section, right)
+    _parsed.write(config, right)
+    what = _settings.described(got, right)
+    what += [f"the file's two spellings disagree on {' and '.join(clashes)}"] if clashes else []
+    target.acted(changes_keys=True, what=what, values=_settings.effect(right))
+
+
+def _is_stale(section: Any, text: Mapping[str, Any], saved_by: str) -> bool:
+    """Whether transformers 4 was given another theta or width, and so trained with that.
+
+    It carries `rope_parameters` along unread, and fills in its class's defaults beside it. Those
+    were nobody's choice. Beside transformers 5, a hand may have added `rope_parameters` since.
+    """
+    if features.transformers_has_rope_parameters() or not saved_by.startswith("4."):
         return False
-    _parsed.write(config, _parsed.completed(section, right))
-    return True
+    new = _settings.split(text.get(NEW))
+    inner = new[_settings.main_layer(new)] if new else {}
+    defaults = inspect.signature(type(section).__init__).parameters
+    return any(
+        text.get(name) not in (None, inner[key], defaults[name].default)
+        for key, names in BESIDE.items()
+        for name in names
+        if key in inner and name in defaults
+    )
 
 
 def _restored(got: Ropes, meant: Ropes, model_type: str) -> Ropes:
@@ -119,15 +144,6 @@ def _replaced(got: Ropes, meant: Ropes, section: Any) -> Ropes:
     if not _parsed.predates_layer_types(section) or _settings.GLOBAL not in meant:
         return got
     return _settings.overridden(got, {OLD: meant[_settings.GLOBAL] if ALL in got else meant})
-
-
-@cache
-def _warn(clashes: str) -> None:
-    logger.warning(
-        "the config's two spellings disagree on %s. As in transformers 5, rope_scaling counts "
-        "before rope_parameters, and a setting inside either before one beside it",
-        clashes,
-    )
 
 
 def probe() -> Finding:

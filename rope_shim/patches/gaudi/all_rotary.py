@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rope_shim.compat.gaudi import kernel_callers
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.gaudi import _backend
 from rope_shim.probing import Finding, in_vllm
@@ -18,7 +18,7 @@ def apply(target: Target) -> None:
         call.then(_backend.prepare)
         call.acted(changes_keys=False)
 
-    on_get_rope(target, check_kernel)
+    on_get_rope(target, check_kernel, Phase.DEVICE)
     apply_to_classes(target)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from rope_shim.compat.gaudi import kernel_callers
-from rope_shim.compat.get_rope import on_get_rope
+from rope_shim.compat.get_rope import Phase, on_get_rope
 from rope_shim.compat.serving import is_speculating
 from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
@@ -30,7 +30,7 @@ def apply(target: Target) -> None:
             target.acted(changes_keys=False, rope=rope)
 
     apply_to_classes(target)
-    on_get_rope(target, lambda call: call.then(note_settings))
+    on_get_rope(target, lambda call: call.then(note_settings), Phase.DEVICE)
 
 
 def apply_to_classes(target: Target) -> None:

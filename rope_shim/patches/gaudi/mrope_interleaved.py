@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import on_get_rope
+from rope_shim.compat.get_rope import Phase, on_get_rope
 from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
@@ -21,7 +21,7 @@ def apply(target: Target) -> None:
             _backend.prepare(rope)
             target.acted(changes_keys=True, rope=rope)
 
-    on_get_rope(target, lambda call: call.then(check_kernel))
+    on_get_rope(target, lambda call: call.then(check_kernel), Phase.DEVICE)
 
 
 def apply_to_plugin(target: Target) -> None:

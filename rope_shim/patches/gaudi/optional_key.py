@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from rope_shim.compat.gaudi import kernel_callers
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.compat.serving import speculative_config
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
@@ -17,7 +17,7 @@ from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 def apply(target: Target) -> None:
     apply_to_classes(target)
-    on_get_rope(target, _note)
+    on_get_rope(target, _note, Phase.DEVICE)
 
 
 def _note(call: Call) -> None:

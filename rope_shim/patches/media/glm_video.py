@@ -10,13 +10,18 @@ import numpy as np
 
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
+from rope_shim.patches._acts import acts_on_video
 from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.layout import lay_out
 
+MODEL = "Glm4vForConditionalGeneration"
+
 
 def apply(target: Target) -> None:
-    target.wrap("Glm4vForConditionalGeneration.get_mrope_input_positions")(partial(_build, target))
+    acts_on_video(target, MODEL, "the positions of a video's frames")
+    if hasattr(getattr(target.module, MODEL), "get_mrope_input_positions"):
+        target.wrap(f"{MODEL}.get_mrope_input_positions")(partial(_build, target))
 
 
 def apply_to_shared_builder(target: Target) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches._acts import acts_when_built
+from rope_shim.patches._acts import acts_on_video
 from rope_shim.patches.media import _omni
 from rope_shim.probing import Finding, NotApplicable, in_vllm
 
@@ -15,7 +15,7 @@ MODEL = "Qwen2_5OmniThinkerForConditionalGeneration"
 
 
 def apply(target: Target) -> None:
-    acts_when_built(target, MODEL, changes_keys=True)
+    acts_on_video(target, MODEL, "the positions of a video with sound")
 
     @target.wrap(f"{MODEL}.get_mrope_input_positions")
     def by_tokens(original: Function, model: Any, input_tokens: Any, mm_features: Any) -> Any:

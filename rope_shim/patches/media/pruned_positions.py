@@ -10,17 +10,22 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from rope_shim.compat import features
+from rope_shim.compat.context import holding
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
-MODEL = "Qwen2_5_VLForConditionalGeneration"
+MODEL, SECONDS = "Qwen2_5_VLForConditionalGeneration", "second_per_grid_ts"
+
+# The type of the embeddings that are being given positions and, for a video, its seconds.
+_item: ContextVar[tuple[torch.dtype, float | None] | None] = ContextVar("medium", default=None)
 
 
 def apply(target: Target) -> None:
@@ -35,13 +40,46 @@ def apply(target: Target) -> None:
         positions = _filled(call["mrope_positions"], pieces, is_media, call["num_computed_tokens"])
         return positions, int(positions.max()) + 1 - len(ids)
 
+    @target.wrap("compute_mrope_for_media")
+    def exactly(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """vLLM rounds the seconds down, and then each position to the embeddings' type."""
+        if (item := _item.get()) is None:
+            return original(*args, **kwargs)
+        (dtype, seconds), call = item, arguments(original, *args, **kwargs)
+        positions = original(**{**call, "video_second_per_grid": seconds or 1.0})
+        # Joined to float32, the embeddings become that too, and lose nothing.
+        return positions if positions.max() <= 2 / torch.finfo(dtype).eps else positions.float()
+
 
 def apply_to_model(target: Target) -> None:
     @target.wrap(f"{MODEL}.__init__")
     def noted(original: Function, model: Any, *args: Any, **kwargs: Any) -> None:
         original(model, *args, **kwargs)
         if getattr(model, "video_pruning_rate", None):
-            target.acted(changes_keys=True)
+            model._embedding_dtype = torch.get_default_dtype()
+            target.acted(changes_keys=True, what="the positions of pruned video")
+
+    @target.wrap(f"{MODEL}._postprocess_image_embeds_evs")
+    def with_type(original: Function, model: Any, embeddings: Any, inputs: Any) -> Any:
+        with holding(_item, (embeddings[0].dtype, None) if len(embeddings) else None):
+            return original(model, embeddings, inputs)
+
+    @target.wrap(f"{MODEL}._postprocess_video_embeds_evs")
+    def one_by_one(original: Function, model: Any, embeddings: Any, inputs: Any) -> Any:
+        if inputs.get(SECONDS) is None:
+            return original(model, embeddings, inputs)
+        kept = []
+        for number, video in enumerate(embeddings):
+            own = {key: inputs[key][number : number + 1] for key in ("video_grid_thw", SECONDS)}
+            with holding(_item, (video.dtype, float(own[SECONDS]))):
+                kept += original(model, (video,), own)
+        return tuple(kept)
+
+    @target.wrap(f"{MODEL}.recompute_mrope_positions")
+    def narrowed_again(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
+        embeddings, *rest = original(model, *args, **kwargs)
+        dtype = getattr(model, "_embedding_dtype", None)
+        return (type(embeddings)(each.to(dtype=dtype) for each in embeddings), *rest)
 
     if hasattr(getattr(target.module, MODEL), "get_mrope_input_positions"):
         target.wrap(f"{MODEL}.get_mrope_input_positions")(_as_if_whole)
@@ -115,7 +153,9 @@ def _video_runs(call: Mapping[str, Any], video_token: int) -> list[tuple[int, in
 def _moved(feature: Any, gaps: list[tuple[int, int]]) -> Any:
     feature, place = copy.copy(feature), feature.mm_position
     added = sum(count for end, count in gaps if end <= place.offset)
-    feature.mm_position = dataclasses.replace(place, offset=place.offset + added)
+    own = sum(count for end, count in gaps if end == place.offset + place.length)
+    whole = {"offset": place.offset + added, "length": place.length + own}
+    feature.mm_position = dataclasses.replace(place, **whole)
     return feature
 
 

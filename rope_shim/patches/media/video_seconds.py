@@ -13,6 +13,7 @@ import torch
 from rope_shim.compat import features
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
+from rope_shim.patches._acts import acts_on_video
 from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 PROCESSOR, SECONDS = "Qwen2_5_VLMultiModalProcessor", "second_per_grid_ts"
@@ -50,12 +51,7 @@ def apply(target: Target) -> None:
     else:
         target.wrap(f"{PROCESSOR}._apply_hf_processor_main")(around_items)
 
-    # The front end sees the videos, so a worker says at once that the patch may act.
-    @target.wrap("Qwen2_5_VLForConditionalGeneration.__init__")
-    def noted(original: Function, model: Any, *, vllm_config: Any, **kwargs: Any) -> None:
-        original(model, vllm_config=vllm_config, **kwargs)
-        if vllm_config.model_config.multimodal_config.get_limit_per_prompt("video"):
-            target.acted(changes_keys=True)
+    acts_on_video(target, "Qwen2_5_VLForConditionalGeneration", "the times of a video's frames")
 
 
 def _is_qwen2_5_vl(info: Any) -> bool:
@@ -71,7 +67,7 @@ def _parse(parser: Any, parse: Function, data: Any) -> Any:
         lengths = [_duration(each) for each in given]
         if any(lengths) and len(lengths) == len(items.data):
             items.data = [
-                (frames, {"duration": length}) if length else frames
+                (frames, {"duration": length}) if length and type(frames) is not tuple else frames
                 for frames, length in zip(items.data, lengths)
             ]
     return items

@@ -1,7 +1,4 @@
-"""Passes on the settings that a layer's constructor never looks at.
-
-A constructor that reads a setting and then leaves it out has its reasons, and is left alone.
-"""
+"""Passes on the settings that these constructors leave out, where the census has shown that."""
 
 from __future__ import annotations
 
@@ -10,41 +7,73 @@ from typing import Any
 
 from rope_shim.compat import features
 from rope_shim.compat.callers import Caller
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.patches.config import _parsed
-from rope_shim.patches.config._settings import ALL, NEW, OLD, SHARE, THETA, scaling_of
+from rope_shim.patches.config._settings import (
+    ALL,
+    GLOBAL,
+    LOCAL,
+    SHARE,
+    THETA,
+    Settings,
+    scaling_of,
+)
 from rope_shim.probing import Finding, in_vllm
 
+# By class, the model types for which it drops the scaling. OLMo 3 borrows OLMo 2's, and means to.
+DROP_SCALING = {
+    "DbrxAttention": ("dbrx",),
+    "FalconAttention": ("falcon",),
+    "GemmaAttention": ("gemma",),
+    "Gemma2Attention": ("gemma2",),
+    "GPTNeoXAttention": ("gpt_neox",),
+    "GraniteMoeAttention": ("granitemoe", "granitemoeshared"),
+    "MiniMaxM3Attention": ("minimax_m3_vl_text",),
+    "MixtralAttention": ("mixtral",),
+    "MuseSparkAttention": ("muse_spark_text",),
+    "OlmoAttention": ("olmo",),
+    "Olmo2Attention": ("olmo2",),
+    "PersimmonAttention": ("persimmon",),
+    "PhiAttention": ("phi",),
+    "StablelmAttention": ("stablelm",),
+    "Starcoder2Attention": ("starcoder2",),
+    "Zamba2Attention": ("zamba2",),
+}
 _SCALINGS = ("linear", "dynamic", "yarn", "llama3", "longrope")
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _restore)
+    on_get_rope(target, _restore, Phase.MODEL)
 
 
 def _restore(call: Call) -> None:
-    caller, before = call.caller, call.spec
-    if not (caller and caller.is_vllms_own) or caller.reads(OLD, NEW, "rotary_kwargs"):
+    if not (caller := call.caller) or not caller.site:
         return
-    ropes = _parsed.read(caller.config)
-    settings = ropes.get(ALL) or ropes.get(caller.layer_type or ALL) or {}
-    if THETA in settings and _fell_back(caller, before.theta):
-        call.set_theta(settings[THETA])
-    if SHARE in settings and caller.reads(SHARE) and not hasattr(caller.config, SHARE):
-        call.set_share(settings[SHARE])
-    is_this_rope = settings.get(THETA, before.theta) == call.spec.theta
-    if is_this_rope and before.kind == "default" and settings.get("rope_type") in _SCALINGS:
+    if caller.is_one_of("MiMoV2Attention"):
+        settings = _restore_mimos_own(call, caller)
+    elif getattr(caller.config, "model_type", "") in DROP_SCALING.get(caller.site.__name__, ()):
+        ropes = _parsed.read(caller.config)
+        settings = ropes.get(ALL) or ropes.get(caller.layer_type or ALL) or {}
+    else:
+        return
+    is_this_rope = settings.get(THETA, call.spec.theta) == call.spec.theta
+    if is_this_rope and call.spec.kind == "default" and settings.get("rope_type") in _SCALINGS:
         call.set_scaling(scaling_of(settings))
-    after = call.spec
-    if (after.theta, after.width, after.kind) != (before.theta, before.width, before.kind):
-        call.acted(changes_keys=True)
 
 
-def _fell_back(caller: Caller, theta: float) -> bool:
-    """Whether the layer asked for a theta where transformers 5 no longer keeps it."""
-    names = (name for name, value in vars(caller.config).items() if value and "theta" in name)
-    return caller.reads(THETA) and caller.reads(theta) and not caller.reads(*names)
+def _restore_mimos_own(call: Call, caller: Caller) -> Settings:
+    """It looks for theta and the width only where transformers 4 keeps them."""
+    config, ropes = caller.config, _parsed.read(caller.config)
+    is_sliding = (caller.values.get("sliding_window_size") or 0) > 0
+    settings = ropes.get(LOCAL if is_sliding else GLOBAL) or ropes.get(ALL) or {}
+    is_stated = getattr(config, "swa_rope_theta" if is_sliding else THETA, None)
+    if not is_stated and settings.get(THETA, call.spec.theta) != call.spec.theta:
+        call.set_theta(settings[THETA])
+    share = None if hasattr(config, SHARE) else settings.get(SHARE)
+    if share and int(share * call.spec.head_size) != call.spec.width:
+        call.set_share(share)
+    return settings
 
 
 @in_vllm()
@@ -53,14 +82,14 @@ def probe() -> Finding:
 
     spec = ropes.YARN.but(rope_theta=5e6)
     if not features.get_rope_takes_rope_parameters():
-        settings = layers.config(spec, use_bias=False, sliding_window=None)
+        settings = layers.config(spec, model_type="starcoder2", use_bias=False, sliding_window=None)
         return ropes.measure(
             layers.build("starcoder2", "Starcoder2Attention", settings).rotary_emb, spec
         )
     if testbed.has_model("dbrx"):
         attention = SimpleNamespace(kv_n_heads=1, clip_qkv=8, rope_theta=spec.theta)
         settings = layers.config(
-            spec, d_model=64, n_heads=1, max_seq_len=2048, attn_config=attention
+            spec, model_type="dbrx", d_model=64, n_heads=1, max_seq_len=2048, attn_config=attention
         )
         return ropes.measure(layers.build("dbrx", "DbrxAttention", settings).rotary_emb, spec)
     more: dict[str, Any] = {

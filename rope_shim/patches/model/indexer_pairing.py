@@ -18,11 +18,12 @@ def apply(target: Target) -> None:
         says_neighbours = getattr(config, "indexer_rope_interleave", False)
         if layer.indexer is not None and not (layer.rotary_emb.is_neox_style or says_neighbours):
             layer.indexer.register_forward_pre_hook(_swap_rope)
-            target.acted(changes_keys=True)
+            target.acted(changes_keys=True, what="the indexer pairs halves")
 
 
 def _swap_rope(indexer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (*args[:3], partial(_by_halves, args[3]))
+    pairs_neighbours = getattr(args[3], "is_neox_style", None) is False
+    return (*args[:3], partial(_by_halves, args[3])) if pairs_neighbours else args
 
 
 def _by_halves(rope: Any, positions: Any, query: Any, key: Any) -> tuple[Any, ...]:

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from rope_shim.compat import plugins
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
 
 FLAG = "rope_interleave"
+SITES = ("DeepseekV2Attention", "DeepseekV2MLAAttention", "AXK1Attention", "AXK1MLAAttention")
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _pair_halves)
+    on_get_rope(target, _pair_halves, Phase.MODEL)
 
 
 def _pair_halves(call: Call) -> None:
     caller = call.caller
-    # Only there is the rope applied by the object itself: other homes have fused kernels.
-    if call.spec.neox or not (caller and caller.home.startswith("vllm.model_executor.models.")):
+    if call.spec.neox or not (caller and caller.is_one_of(*SITES)):
         return
+    # Only there is the rope applied by the object itself: other homes have fused kernels.
+    is_plain = caller.home.startswith("vllm.model_executor.models.")
     is_indexers = hasattr(caller.layer, "rotary_emb")  # that one has a flag of its own
-    is_latent = hasattr(caller.layer, "qk_rope_head_dim")
-    says_halves = getattr(caller.config, FLAG, None) is False
-    if says_halves and is_latent and not (is_indexers or caller.reads(FLAG)):
+    if is_plain and not is_indexers and getattr(caller.config, FLAG, None) is False:
         call.amend(is_neox_style=True)
-        call.acted(changes_keys=True)
 
 
 @in_vllm()

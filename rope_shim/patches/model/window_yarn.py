@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.spec import TRAINED
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _unscale)
+    on_get_rope(target, _unscale, Phase.MODEL)
 
 
 def _unscale(call: Call) -> None:
@@ -22,7 +22,6 @@ def _unscale(call: Call) -> None:
         call.amend(
             {"factor": 1.0, TRAINED: max(spec.max_position, int(spec.trained * spec.factor))}
         )
-        call.acted(changes_keys=True)
 
 
 @in_vllm()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.compat import features, plugins
-from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
@@ -24,15 +23,20 @@ def apply(target: Target) -> None:
             return original(rope, positions, *args, **kwargs)
         return rope.forward_native(positions, *args, **kwargs)
 
-    acts_when_built(target, "MRotaryEmbedding", _would_be_garbled, changes_keys=True)
+    what = "GPT-J pairing kept from the Triton kernel"
+    acts_when_built(target, "MRotaryEmbedding", _may_be_garbled, changes_keys=True, what=what)
 
 
-def _would_be_garbled(rope: Any) -> bool:
-    # On 0.10.1 a flag chooses the kernel, and not vLLM's dispatch.
-    method = dispatched_to(rope)
-    on_kernel = method in ("forward_cuda", "forward_hip", "forward_xpu")
-    on_kernel |= method == "forward_oot" and mentions(type(rope).forward_oot, "forward_cuda")
-    return bool(getattr(rope, "use_triton", on_kernel) and not rope.is_neox_style)
+def _may_be_garbled(rope: Any) -> bool:
+    """Compiled or not, since an eager and a compiled node must be known to write the same keys.
+
+    A store that stock vLLM filled does not say which of the two it ran.
+    """
+    from vllm.platforms import current_platform
+
+    if rope.is_neox_style:
+        return False
+    return dispatched_to(rope) == "forward_cuda" or not current_platform.is_cpu()
 
 
 @in_vllm()

@@ -5,11 +5,12 @@ These releases return a plain YaRN rope, which fails on the model's `[3, tokens]
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
@@ -22,14 +23,12 @@ def apply(target: Target) -> None:
         def as_mrope(rope: Any) -> Any:
             if not isinstance(rope, yarn_class):
                 return None
-            mrope = _with_sections(rope, mrope_class, call.spec.get("mrope_section"))
-            target.acted(changes_keys=True, rope=mrope)
-            return mrope
+            return _with_sections(rope, mrope_class, call.spec.get("mrope_section"))
 
         if "mrope_section" in call.spec.settings:
             call.then(as_mrope)
 
-    on_get_rope(target, keep_sections)
+    on_get_rope(target, keep_sections, Phase.MATHS)
 
 
 def _with_sections(yarn: Any, mrope_class: Any, sections: list[int]) -> Any:
@@ -38,11 +37,18 @@ def _with_sections(yarn: Any, mrope_class: Any, sections: list[int]) -> Any:
         yarn.head_size, yarn.rotary_dim, length, yarn.base, yarn.is_neox_style, yarn.dtype, sections
     )
     # MRoPE may have added rows for video, so its own table decides the length.
-    positions = torch.arange(len(mrope.cos_sin_cache), dtype=torch.float32)
-    angles = torch.outer(positions, yarn._compute_inv_freq(yarn.scaling_factor))
-    mrope.cos_sin_cache.copy_(torch.cat((angles.cos(), angles.sin()), dim=-1) * yarn.mscale)
+    freqs, rows = yarn._compute_inv_freq(yarn.scaling_factor), len(mrope.cos_sin_cache)
+    mrope._compute_cos_sin_cache = partial(_table, freqs.tolist(), yarn.mscale, rows)
+    mrope.cos_sin_cache.copy_(mrope._compute_cos_sin_cache())
     mrope.mscale = yarn.mscale
     return mrope
+
+
+def _table(freqs: list[float], gain: float, rows: int) -> torch.Tensor:
+    """From plain numbers, which outlast a sleep that discards the device's memory."""
+    positions = torch.arange(0, rows, dtype=torch.float32)
+    angles = torch.outer(positions, torch.tensor(freqs, dtype=torch.float32))
+    return torch.cat((angles.cos(), angles.sin()), dim=-1) * gain
 
 
 @in_vllm()

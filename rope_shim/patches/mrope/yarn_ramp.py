@@ -25,7 +25,8 @@ def apply(target: Target) -> None:
         rope.max_position_embeddings = getattr(rope, "_trained_length", None) or table_length
         scaled = getattr(rope, "scaling_factor", None) not in (None, 1)
         if scaled and rope.max_position_embeddings != table_length:
-            target.acted(changes_keys=True, rope=rope)
+            what = f"YaRN's ramp placed for {rope.max_position_embeddings:,} tokens"
+            target.acted(changes_keys=True, rope=rope, what=what)
         try:
             return original(rope, *args, **kwargs)
         finally:

@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rope_shim.compat import speculation
-from rope_shim.compat.get_rope import holding
+from rope_shim.compat.context import holding
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.mtp._unfilled import unfilled

@@ -15,6 +15,7 @@ from rope_shim.compat import features, serving
 from rope_shim.core.swaps import Function, Target
 
 _HEAD_NORMS = "_head_norms"  # set on a layer whose state may reach another `compute_logits`
+_NORMED_BY = "_normed_by"  # the innermost wrapper, since a state does not show that it is normed
 
 
 def move_norm(
@@ -34,6 +35,7 @@ def move_norm(
     def until_adopted(original: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
         setattr(layer, _HEAD_NORMS, True)
+        vars(layer).setdefault(_NORMED_BY, target.patch_id)
         built(layer)
 
     @target.wrap(f"{predictor}.__init__")
@@ -62,7 +64,8 @@ def norm_in_layer(target: Target, layer_class: str) -> None:
     @target.wrap(f"{layer_class}.forward")
     def return_normed(original: Function, layer: Any, *args: Any, **kwargs: Any) -> Any:
         output = original(layer, *args, **kwargs)
-        if not _returns_normed(layer):
+        is_done = getattr(layer, _NORMED_BY, target.patch_id) != target.patch_id
+        if is_done or not _returns_normed(layer):
             return output
         if isinstance(output, tuple):  # upstream's later form: (for the logits, normed)
             return output[1], output[1]

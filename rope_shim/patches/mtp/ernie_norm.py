@@ -29,11 +29,18 @@ def apply(target: Target) -> None:
     def normed(
         original: Function, draft: Any, hidden_states: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if (gains := getattr(draft, "final_gains", None)) is not None:
-            state = hidden_states.float()
-            state = state * torch.rsqrt(state.square().mean(-1, True) + draft.config.rms_norm_eps)
-            hidden_states = state.to(hidden_states.dtype) * gains
-        return original(draft, hidden_states, *args, **kwargs)
+        if (gains := getattr(draft, "final_gains", None)) is None:
+            return original(draft, hidden_states, *args, **kwargs)
+        state = hidden_states.float()
+        state = state * torch.rsqrt(state.square().mean(-1, True) + draft.config.rms_norm_eps)
+        due = state.to(hidden_states.dtype) * gains
+
+        # The head is handed what is due, whether or not the code in between has a norm.
+        def hand_over(processor: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+            return (inputs[0], due, *inputs[2:])
+
+        with draft.model.logits_processor.register_forward_pre_hook(hand_over):
+            return original(draft, hidden_states, *args, **kwargs)
 
 
 def _keep(draft: Any, weight: torch.Tensor) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any
 
-from rope_shim.compat.get_rope import Call, holding, on_get_rope
+from rope_shim.compat.context import holding
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding
 
@@ -20,13 +21,12 @@ def apply(target: Target) -> None:
 
 
 def apply_to_ropes(target: Target) -> None:
-    on_get_rope(target, _pair_neighbours)
+    on_get_rope(target, _pair_neighbours, Phase.MODEL)
 
 
 def _pair_neighbours(call: Call) -> None:
     if _in_draft.get() and call.spec.neox:
         call.amend(is_neox_style=False)
-        call.acted(changes_keys=False)
 
 
 def probe() -> Finding:

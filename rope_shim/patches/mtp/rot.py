@@ -51,7 +51,7 @@ def apply_to_target(target: Target) -> None:
 
 def _patch_draft(target: Target, draft_class: str, layer_class: str) -> None:
     target.wrap(f"{layer_class}.__init__")(partial(_expect_matrix, target))
-    target.wrap(f"{layer_class}.forward")(_apply_matrix)
+    target.wrap(f"{layer_class}.forward")(partial(_apply_matrix, target.patch_id))
     target.wrap(f"{draft_class}._rewrite_spec_layer_name")(_name_matrix)
     target.wrap(f"{draft_class}.load_weights")(partial(_load_matrix, target))
 
@@ -67,7 +67,10 @@ def _expect_matrix(
     target: Target, original: Function, layer: Any, *args: Any, **kwargs: Any
 ) -> None:
     original(layer, *args, **kwargs)
+    if hasattr(layer, "rot") or hasattr(layer, "rot_checkpoint"):
+        return  # this build sees to the matrix itself
     vllm_config = arguments(original, layer, *args, **kwargs)["vllm_config"]
+    layer.rot_keeper = target.patch_id
     layer.rot_checkpoint = RotCheckpoint.inspect(vllm_config)
     # Weights may follow later and in batches, as in training. Only a first load is whole.
     loading = getattr(vllm_config.speculative_config, "draft_load_config", None)
@@ -86,6 +89,7 @@ def _add_matrix(layer: Any) -> None:
 
 
 def _apply_matrix(
+    patch_id: str,
     original: Function,
     layer: Any,
     input_ids: Any,
@@ -94,7 +98,7 @@ def _apply_matrix(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if hasattr(layer, "rot"):
+    if hasattr(layer, "rot") and getattr(layer, "rot_keeper", None) == patch_id:
         previous_hidden_states = layer.rot(previous_hidden_states)
     return original(layer, input_ids, positions, previous_hidden_states, *args, **kwargs)
 
@@ -107,7 +111,9 @@ def _name_matrix(original: Function, draft: Any, spec_layer: int, name: str) -> 
 
 def _load_matrix(target: Target, original: Function, draft: Any, weights: Weights) -> Any:
     layers = list(draft.model.layers.values())
-    if not layers or not all(hasattr(layer, "rot_checkpoint") for layer in layers):
+    if not layers or not all(
+        getattr(each, "rot_keeper", None) == target.patch_id for each in layers
+    ):
         return original(draft, weights)  # a subclass with layers of its own
     faults = []  # one for each time that the matrix comes by, empty if it was loaded
 

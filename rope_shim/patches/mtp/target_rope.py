@@ -21,7 +21,9 @@ def apply(target: Target) -> None:
         with tolerated(target.patch_id, "give the draft its target's rope"):
             has_draft = speculation.is_mtp(spec) and spec.draft_model_config is not None
             if has_draft and speculation.shares_checkpoint(spec) and _follow(spec):
-                target.acted(changes_keys=False, config=spec.target_model_config.hf_config)
+                with target.acts.set_aside() as acts:
+                    target.acted(changes_keys=False, what="the draft given its target's rope")
+                target.acts.send(acts, spec.target_model_config)
         return result
 
 

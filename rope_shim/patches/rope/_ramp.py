@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import Call, being_built, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, being_built, on_get_rope
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.rotary import scaling
@@ -24,9 +24,9 @@ def honour_truncate(
     def note(call: Call) -> None:
         amend(call)
         if is_unrounded(call.spec):
-            call.acted(changes_keys=True)
+            call.acted(changes_keys=True, what="YaRN's ramp left unrounded")
 
-    on_get_rope(target, note)
+    on_get_rope(target, note, Phase.MATHS)
 
     @target.wrap(features.yarn_ramp_function(target.module))
     def unrounded(original: Function, *args: Any, **kwargs: Any) -> Any:

@@ -1,60 +1,94 @@
-"""Gives dynamic NTK a valid row for every position that vLLM admits.
+"""Admits no more tokens than dynamic NTK's table was built for.
 
-vLLM admits `factor` times the configured length but builds rows only up to that length. The added
-rows keep the base of the others, so that attention still depends on distance alone. Below the
-trained length, vLLM's formula lowers the base, or makes it complex; it should stay as it is.
+vLLM admits `factor` times the configured length but builds rows only up to that length. A longer
+prompt needs a higher base, and a shorter one must not have it, so no added rows could be right.
+Below the trained length, vLLM's formula lowers the base, or makes it complex; it should stay.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import torch
-
-from rope_shim.compat import features
-from rope_shim.compat.get_rope import Call, lengthen_tables, on_get_rope
+from rope_shim.compat import features, serving
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
+from rope_shim.core.errors import Refusal
+from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.config import _parsed
 from rope_shim.probing import Finding, NotApplicable, in_vllm
 
-CLASS = "DynamicNTKScalingRotaryEmbedding"
+TRAINED = "max_trained_positions"
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _amend)
-    lengthen_tables(target, CLASS, _never_lowering_the_base)
+    on_get_rope(target, _amend, Phase.MATHS)
+
+
+def apply_to_config(target: Target) -> None:
+    @target.wrap("ModelConfig.get_and_verify_max_len")
+    def within_table(original: Function, model_config: Any, max_model_len: Any) -> Any:
+        length, rows = original(model_config, max_model_len), _rows(model_config)
+        if not rows or length <= rows or not _takes_configured_length(model_config):
+            return length
+        what = f"max_model_len from {length:,} to {rows:,}, where dynamic NTK's table ends"
+        target.acted(changes_keys=False, what=what)
+        if max_model_len not in (None, -1):
+            logger.warning("lowered %s. %s", what, _way_out(length, rows))
+        return rows
+
+
+def _rows(model_config: Any) -> int | None:
+    """None for a model that has no dynamic NTK."""
+    text = model_config.hf_text_config
+    for settings in _parsed.read(text).values():
+        if settings["rope_type"] == "dynamic" and not settings.get("alpha"):
+            return getattr(text, "max_position_embeddings", None)
+    return None
+
+
+def _takes_configured_length(model_config: Any) -> bool:
+    """Nomic's models build their table for the served length, and a plugin's may."""
+    is_nomic = any("NomicBert" in each for each in model_config.architectures)
+    return not is_nomic and serving.is_served_by_vllm(model_config)
+
+
+def _way_out(length: int, trained: int) -> str:
+    return (
+        f"To serve {length:,} tokens with one higher base, which changes the output for short "
+        f'prompts too, add --hf-overrides \'{{"max_position_embeddings": {length}, '
+        f'"rope_parameters": {{"{TRAINED}": {trained}}}}}\''
+    )
 
 
 def _amend(call: Call) -> None:
-    spec = call.spec
-    if spec.is_dynamic:
-        call.set_length(math.ceil(spec.max_position * spec.factor))
-        if spec.get("max_trained_positions", 0) > spec.max_position:
-            call.acted(changes_keys=True)
-
-
-def _never_lowering_the_base(original: Function, rope: Any) -> Any:
-    trained = rope.max_trained_positions
-    rope.max_trained_positions = min(trained, rope.max_position_embeddings)
-    try:
-        return original(rope)
-    finally:
-        rope.max_trained_positions = trained
+    spec, served = call.spec, serving.served_length() or 0
+    if not spec.is_dynamic:
+        return
+    if spec.get(TRAINED, 0) > spec.max_position:
+        call.amend({TRAINED: spec.max_position})
+    model_config = getattr(serving.current_config(), "model_config", None)
+    text = getattr(model_config, "hf_text_config", None)
+    if served > spec.max_position and call.caller and call.caller.config is text:
+        raise Refusal(  # a plugin's model, whose length was left as it was
+            f"rope-shim: max_model_len is {served:,}, and dynamic NTK's table ends at "
+            f"{spec.max_position:,}, so set --max-model-len {spec.max_position}. "
+            + _way_out(served, spec.max_position)
+        )
 
 
 @in_vllm()
 def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
+    from rope_shim.probing.fixtures import configs, ropes
     from rope_shim.probing.reference import scaling
 
     if not features.dynamic_ntk_takes_trained_length(features.rotary_module()):
         raise NotApplicable("this release builds dynamic NTK for the longest context")
     spec = scaling.Spec(32, 128, {"rope_type": "dynamic", "factor": 2.0})
-    rope = ropes.build(spec)
-    if len(rope.cos_sin_cache) < 256:  # reading beyond the table would take a GPU down
-        return Finding.check(False, f"256 positions, but {len(rope.cos_sin_cache)} rows")
+    document = {**configs.LLAMA, "max_position_embeddings": 128, "rope_scaling": spec.settings}
+    admitted, rope = configs.parse(document).max_model_len, ropes.build(spec)
+    if len(rope.cos_sin_cache) < admitted:  # reading beyond the table would take a GPU down
+        return Finding.check(False, f"{admitted} positions, but {len(rope.cos_sin_cache)} rows")
     below = spec.but(max_trained_positions=160)
     return ropes.worst(
-        Finding.measured(ropes.error(rope, spec, torch.arange(0, 256, 15), 128)),
-        ropes.measure(ropes.build(below), below),
+        ropes.measure(rope, spec, admitted), ropes.measure(ropes.build(below), below)
     )

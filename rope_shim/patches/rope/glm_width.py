@@ -11,7 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import Call, cached_ropes, holding, on_get_rope, private_cache
+from rope_shim.compat.context import holding
+from rope_shim.compat.get_rope import Call, Phase, cached_ropes, on_get_rope, private_cache
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, NotApplicable
@@ -22,7 +23,7 @@ _share: ContextVar[float | None] = ContextVar("GLM's rotary share", default=None
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _amend)
+    on_get_rope(target, _amend, Phase.MODEL)
 
 
 def apply_to_glm(target: Target) -> None:
@@ -36,7 +37,6 @@ def apply_to_glm4(target: Target) -> None:
 def _amend(call: Call) -> None:
     if share := _share.get():
         call.amend(rotary_dim=call.spec.head_size, partial_rotary_factor=share, is_neox_style=False)
-        call.acted(changes_keys=True)
 
 
 def _build_attention(original: Function, *args: Any, **kwargs: Any) -> None:

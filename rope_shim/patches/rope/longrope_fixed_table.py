@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Phase, on_get_rope
 from rope_shim.compat.serving import served_length
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
@@ -18,7 +18,7 @@ from rope_shim.rotary.spec import TRAINED
 
 def apply(target: Target) -> None:
     _longrope.require_stock_forward(target)
-    on_get_rope(target, _key_by_length)
+    on_get_rope(target, _longrope.tell_apart_by_length, Phase.MATHS)
 
     @target.wrap(f"{_longrope.CLASS}.__init__")
     def choose(original: Function, rope: Any, *args: Any, **kwargs: Any) -> None:
@@ -26,7 +26,7 @@ def apply(target: Target) -> None:
         length = served_length()
         rope._use_long_table = None if length is None else length > trained
         if rope._use_long_table:
-            target.acted(changes_keys=True, rope=rope)
+            target.acted(changes_keys=True, rope=rope, what="the long table throughout")
         original(rope, *args, **kwargs)
 
     @target.wrap(f"{_longrope.CLASS}.forward")
@@ -41,12 +41,6 @@ def apply(target: Target) -> None:
         if not getattr(rope, "_use_long_table", None):
             return original(rope, positions, query, key, offsets)
         return _longrope.with_table(original, rope, 1, positions, query, key, offsets)
-
-
-def _key_by_length(call: Call) -> None:
-    """A second engine in this process may serve another length, and must not get this rope."""
-    if call.spec.kind == "longrope":
-        call.amend({"served_length": served_length()})
 
 
 @in_vllm()

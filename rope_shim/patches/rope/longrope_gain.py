@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from rope_shim.compat import gains
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _amend)
+    on_get_rope(target, _amend, Phase.MATHS)
 
 
 def _amend(call: Call) -> None:
     spec = call.spec
     if spec.kind != "longrope" or (spec.get("short_mscale") and spec.get("long_mscale")):
         return
-    if (wanted := scaling.configured_gain(spec)) != gains.stock(spec):
-        call.set_gain(wanted)
+    call.set_gain(scaling.configured_gain(spec))
 
 
 @in_vllm()

@@ -5,32 +5,30 @@ from __future__ import annotations
 from functools import cache
 
 from rope_shim.compat import serving
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _lengthen)
+    on_get_rope(target, _lengthen, Phase.LENGTH)
 
 
 def _lengthen(call: Call) -> None:
-    spec, served = call.spec, serving.served_length() or 0
+    spec, served = call.spec, serving.longest_sequence() or 0
     is_scaled = spec.kind.endswith(("yarn", "linear", "llama_scaling"))
     base = spec.max_position if spec.kind == "linear" else spec.trained
-    if served <= (base * spec.factor if is_scaled else spec.max_position) or not call.caller:
+    if isinstance(spec.get("factor"), list) or not call.caller:
         return
-    if spec.kind in ("dynamic", "ntk") and served <= spec.max_position * spec.get("factor", 1):
-        return  # what the settings allow is for the patches of those types
-
-    def rows(stock: int) -> int:
-        if stock >= served:
-            return stock
-        _warn(stock, served)
-        return served + serving.draft_tokens()
-
-    call.set_rows(rows, served)
+    if served <= (reach := base * spec.factor if is_scaled else spec.max_position):
+        return
+    rows = served + serving.draft_tokens()
+    call.set_rows(lambda stock: stock if stock >= served else rows, rows)
+    # What the settings themselves allow is no news, and a draft's length costs only speed.
+    allowed = max(reach, spec.max_position * (1 if is_scaled else spec.get("factor", 1)))
+    if served > max(allowed, spec.max_position) and not serving.is_speculating():
+        _warn(int(allowed), served)
 
 
 @cache

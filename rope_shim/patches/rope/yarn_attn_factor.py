@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 
 
 def apply(target: Target) -> None:
-    on_get_rope(target, _amend)
+    on_get_rope(target, _amend, Phase.MATHS)
 
 
 def _amend(call: Call) -> None:

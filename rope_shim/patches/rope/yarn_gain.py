@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import Call, on_get_rope
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
@@ -13,7 +13,7 @@ from rope_shim.rotary import scaling
 def apply(target: Target) -> None:
     if features.yarn_takes_attention_factor(target.module):
         raise StandDown("this build's YaRN already takes `attention_factor`")
-    on_get_rope(target, _amend)
+    on_get_rope(target, _amend, Phase.MATHS)
 
 
 def _amend(call: Call) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import Call, cached_ropes, holding, on_get_rope, private_cache
+from rope_shim.compat.context import holding
+from rope_shim.compat.get_rope import Call, Phase, cached_ropes, on_get_rope, private_cache
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
-from rope_shim.rotary.spec import TRAINED
+from rope_shim.rotary.spec import TRAINED, RopeSpec
 
 LEFT_OUT = ("truncate", "attention_factor", "mscale", "mscale_all_dim")
 # The constructor raises without these. The first two have a default; the others are then unused.
@@ -35,7 +37,7 @@ def apply(target: Target) -> None:
         with holding(_configured, settings):
             original(**given)
 
-    on_get_rope(target, _amend)
+    on_get_rope(target, _amend, Phase.MODEL)
 
 
 def _amend(call: Call) -> None:
@@ -43,16 +45,14 @@ def _amend(call: Call) -> None:
         return
     if settings.get("rope_type", "default") != "yarn":
         call.set_scaling({key: each for key, each in settings.items() if key != "rope_theta"})
-        call.acted(changes_keys=True)
     elif given := {name: settings[name] for name in LEFT_OUT if settings.get(name) is not None}:
-        before = _effect(call)
-        call.amend(given)
-        if _effect(call) != before:
-            call.acted(changes_keys=True)
+        due = replace(call.spec, settings={**call.spec.settings, **given})
+        if _effect(due) != _effect(call.spec):
+            call.amend(given)
 
 
-def _effect(call: Call) -> tuple[bool, float]:
-    return call.spec.get("truncate", True), scaling.configured_gain(call.spec)
+def _effect(spec: RopeSpec) -> tuple[bool, float]:
+    return spec.get("truncate", True), scaling.configured_gain(spec)
 
 
 @in_vllm()

@@ -84,14 +84,15 @@ def _door(steps: Sequence[_Step], original: Function, /, *args: Any, **kwargs: A
     spec = Call(steps[0].target, amended).spec
     resizes = _resizes(list(calls.values()))
     rows = {each.stock: each.after for each in resizes}
-    with holding(_being_built, spec), Resizing(rows) if rows else nullcontext() as resizing:
-        rope = original(*args, **kwargs) if amended == given else original(**amended)
-    for each in resizes:
-        if resizing and each.stock in resizing.resized:
-            each.record(rope)
-    # A private patch has the last word, as it had the first.
-    for step in sorted(calls, key=lambda each: each.phase is Phase.SITE):
-        rope = _finished(calls[step], rope)
+    with holding(_being_built, spec):
+        with Resizing(rows) if rows else nullcontext() as resizing:
+            rope = original(*args, **kwargs) if amended == given else original(**amended)
+        for each in resizes:
+            if resizing and each.stock in resizing.resized:
+                each.record(rope)
+        # A private patch has the last word, as it had the first.
+        for step in sorted(calls, key=lambda each: each.phase is Phase.SITE):
+            rope = _finished(calls[step], rope)
     if any(step.target.has_acted for step in steps):
         Refill.install(rope, spec, rows)
 

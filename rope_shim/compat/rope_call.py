@@ -133,7 +133,7 @@ class Call:
             for length in (spec.max_position, spec.trained)
             for for_video in (1, room)
             for scale in (1, factor)
-            if length > spec.head_size  # a shorter count may be one of dimensions
+            if length > spec.width // 2  # or it may be a count of pairs
         }
 
     def effect(self) -> dict[str, Any]:

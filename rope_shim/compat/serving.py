@@ -57,15 +57,11 @@ def is_in_tree(model_config: Any) -> bool:
     return _home(model_config.hf_config).startswith("vllm.")
 
 
-def is_served_by_vllm(model_config: Any) -> bool:
-    """The same, or else by its Transformers back end."""
-    return is_in_tree(model_config) or not _home(model_config.hf_config)
-
-
-def has_own_model(hf_config: Any) -> bool:
-    """Whether vLLM builds its layers itself, which its back end leaves to transformers."""
-    home = _home(hf_config)
-    return home.startswith("vllm.") and ".transformers" not in home
+def is_left_to_transformers(model_config: Any) -> bool:
+    """Whether vLLM's back end serves it, so that transformers builds its ropes."""
+    home = _home(model_config.hf_config)
+    is_asked_for = getattr(model_config, "model_impl", "auto") == "transformers"
+    return is_asked_for or not home or ".transformers" in home
 
 
 def _home(hf_config: Any) -> str:

@@ -44,9 +44,7 @@ def script(environment, module, *args, **variables):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tests").symlink_to(ROOT / "tests")
         path = ":".join(filter(None, [folder, variables.pop("PYTHONPATH", "")]))
-        process = environment.run(
-            "-m", f"tests.census.{module}", *args, PYTHONPATH=path, **_QUIET, **variables
-        )
+        process = environment.run("-m", module, *args, PYTHONPATH=path, **_QUIET, **variables)
     if process.returncode:
         raise ChildProcessError(f"{module} died: {process.stderr[-3000:]}")
 
@@ -68,7 +66,10 @@ def miniatures(architectures):
                 halves = filter(None, (missing[::2], missing[1::2]))
                 list(
                     pool.map(
-                        lambda some: script(environment, "write_miniatures", home, *some), halves
+                        lambda some: script(
+                            environment, "tests.census.write_miniatures", home, *some
+                        ),
+                        halves,
                     )
                 )
     return home
@@ -82,7 +83,14 @@ def observe(name, architectures=None):
 
         def answer(side, *args):
             output = Path(folder, side)
-            script(environment, "observe", output, *args, **row.variables, **SIDES.get(side, {}))
+            script(
+                environment,
+                "tests.census.observe",
+                output,
+                *args,
+                **row.variables,
+                **SIDES.get(side, {}),
+            )
             return json.loads(output.read_text())
 
         architectures = architectures or answer("list")
@@ -98,8 +106,14 @@ def observe_positions(name):
         files = {side: Path(folder, side) for side in SIDES}
 
         def answer(side):
-            script(environment, "observe_positions", files[side], **row.variables, **SIDES[side])
+            script(
+                environment,
+                "tests.census.observe_positions",
+                files[side],
+                **row.variables,
+                **SIDES[side],
+            )
 
         list(pool.map(answer, SIDES))
-        script(oracle(), "compare_positions", *files.values())
+        script(oracle(), "tests.census.compare_positions", *files.values())
         return {side: json.loads(file.read_text()) for side, file in files.items()}

@@ -80,6 +80,8 @@ def observe(scenario):
         ENGINE.acts.start_model()
         seen["controls"] = controls.rope_digests()
         fixes = [each for each in acted() if patches[each].kind == "fix" and patches[each].default]
+        # It must speak for a compiled node too, whose keys it leaves as they are.
+        fixes = [each for each in fixes if each != "mrope.triton-gptj"]
         seen["controls"].update(controls.draft_digests())
         seen.update(
             acted_on_controls=fixes, cache_keys=plumbing.cache_keys(), sweep=sweep.observe()

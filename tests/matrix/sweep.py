@@ -120,7 +120,7 @@ def admitted_length(spec):
         return spec.max_position  # its default may be less, but this much is allowed
     is_short = spec.kind == "dynamic" and not spec.get("alpha")
     if is_short and any(each.id == "rope.dynamic-table" for each in ENGINE.effective()):
-        document = {**configs.LLAMA, "max_position_embeddings": spec.max_position}
+        document = {**configs.QWEN3, "max_position_embeddings": spec.max_position}
         return configs.parse({**document, "rope_scaling": dict(spec.settings)}).max_model_len
     module = importlib.import_module("vllm.config")
     rule = getattr(module, "_get_and_verify_max_len", None) or module.model._get_and_verify_max_len

@@ -74,6 +74,8 @@ def apply_function(config: Any, function: Function) -> tuple[Any, bool]:
             for key in {OLD, NEW} & set(changed):
                 if changed[key] is objects.get(key):
                     changed[key], kept = _edited(old[key], changed[key], kept)
+                else:
+                    changed[key] = _as_assigned(changed[key])
             ropes = _overridden(now[-1], ropes, changed, kept)
     if is_changed:
         if LENGTH in stated:  # YaRN's default for the trained length is the one from before
@@ -88,6 +90,17 @@ def _edited(old: Any, new: Any, kept: tuple[str, ...]) -> tuple[Any, tuple[str, 
         is_renamed = new.get("rope_type") == old.get("rope_type")
         new = {**new, "rope_type": new["type"]} if is_renamed else new
     return new, tuple(key for key in kept if key in new or key not in old or key == THETA)
+
+
+def _as_assigned(given: Any) -> Any:
+    """Transformers 5 gives a dict that names no type the default one, as it is assigned."""
+    if (
+        isinstance(given, dict)
+        and given.get("rope_type") == "default"
+        and given.get("factor", 1) != 1
+    ):
+        return {key: value for key, value in given.items() if key != "rope_type"}
+    return given
 
 
 def _own(config: Any) -> tuple[str, ...]:
@@ -119,7 +132,7 @@ def _overridden(
         if change.get("factor", 1) != 1 and not ("rope_type" in change or is_scaled):
             raise CannotHonour('has a factor but no rope_type, such as "rope_type": "yarn"')
     for each in ropes.values():  # vLLM would multiply the length by it, and scale nothing
-        if each["rope_type"] == "default":
+        if not _settings.scaling_of(each):
             each.pop("factor", None)
     return ropes
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.compat import features, serving
@@ -117,10 +118,11 @@ def _read(target: Target, held: _Held, read: Function, kwargs: Mapping[str, Any]
         raise Refusal(f"rope-shim: {said}") from None
     if not (is_changed or acts):
         return config
-    ours = _found(config)
+    impl = held.fields.get("model_impl")
+    ours = _found(config, impl)
     with target.acts.set_aside() as others, holding(_parsed.as_stock, True):
         try:
-            stock = _found(_as_vllm_would(held.overrides, read, kwargs))
+            stock = _found(_as_vllm_would(held.overrides, read, kwargs), impl)
         except Exception:  # then the patch has certainly acted
             stock = None
     if stock and stock[0] == ours[0]:  # the user's override has mended the file's spelling too
@@ -181,14 +183,14 @@ def _merge(section: Any, overrides: Mapping[str, Any]) -> None:
             setattr(section, key, value)
 
 
-def _found(config: Any) -> tuple[list[Ropes], Any]:
+def _found(config: Any, model_impl: Any) -> tuple[list[Ropes], Any]:
     """The settings that the model's constructor may find, and its length."""
     section = _parsed.language_parts(config)[-1]
     views = [_parsed.read(section)]
     if features.config_has_rope_parameters():
         new = _settings.split(getattr(section, NEW, None)) or {_settings.ALL: {}}
-        is_enough = serving.has_own_model(config) or features.transformers_has_rope_parameters()
-        views = [new] if is_enough else [new, *views]
+        model = SimpleNamespace(hf_config=config, model_impl=model_impl)
+        views = [new, *views] if serving.is_left_to_transformers(model) else [new]
     return list(map(_settings.effect, views)), getattr(section, LENGTH, None)
 
 

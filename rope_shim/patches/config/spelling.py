@@ -91,12 +91,12 @@ def _mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
         for each in got.values()
     )
     is_nested_too_soon = not was_read and ALL not in got and section.model_type == "olmo3"
-    if _settings.effect(right) == _settings.effect(got) and not (
-        is_incomplete or is_nested_too_soon
-    ):
+    is_same = _settings.effect(right) == _settings.effect(got)
+    has_acted = not is_same or is_incomplete or is_nested_too_soon
+    if has_acted or is_stale:
+        _parsed.write(config, right := _parsed.completed(section, right))
+    if not has_acted:
         return
-    right = _parsed.completed(section, right)
-    _parsed.write(config, right)
     what = _settings.described(got, right)
     what += [f"the file's two spellings disagree on {' and '.join(clashes)}"] if clashes else []
     target.acted(changes_keys=True, what=what, values=_settings.effect(right))

@@ -21,6 +21,7 @@ from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 _ROPE_INDEX = ("_get_rope_index_func", "get_rope_index")
+_NAMES = (*_ROPE_INDEX, "_with_own_grids")
 
 
 def apply(target: Target) -> None:
@@ -46,7 +47,8 @@ def _dealing_grids(
     config = model.config
     prompts = [ids[mask.bool()] for ids, mask in zip(given["input_ids"], given["attention_mask"])]
     visual = (config.image_token_id, config.video_token_id)
-    if not any(len(ids) > 1 and int(ids[1]) in visual for ids in prompts[:-1]):
+    is_dealt = any(hasattr(vars(model).get(each), "deals") for each in _NAMES)
+    if is_dealt or not any(len(ids) > 1 and int(ids[1]) in visual for ids in prompts[:-1]):
         return original(model, *args, **kwargs)
 
     target.acted(changes_keys=True)
@@ -68,6 +70,7 @@ def _dealing_grids(
 
     name = next((each for each in _ROPE_INDEX if hasattr(model, each)), None)
     shadow = partial(with_own_grids, getattr(model, name)) if name else with_own_grids
+    vars(shadow)["deals"] = True
     name = name or "_with_own_grids"
     vars(model)[name] = shadow
     try:

@@ -11,11 +11,14 @@ import torch
 
 from rope_shim.compat import rbln
 from rope_shim.compat.signatures import arguments
+from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 
 def apply(target: Target) -> None:
+    if hasattr(target.module.DecoderOnlyWrapper, "forward_common"):
+        raise StandDown("this build's wrapper passes a tensor already")
     target.add("DecoderOnlyWrapper.forward_common", forward_common)
 
     @target.wrap("DecoderOnlyModel.forward")

@@ -11,7 +11,6 @@ from typing import Any
 
 from rope_shim.compat import features, serving
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
-from rope_shim.core.errors import Refusal
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.config import _parsed
@@ -47,9 +46,9 @@ def _rows(model_config: Any) -> int | None:
 
 
 def _takes_configured_length(model_config: Any) -> bool:
-    """Nomic's models build their table for the served length, and a plugin's may."""
+    """Nomic's models build their table for the served length, and the back end builds none."""
     is_nomic = any("NomicBert" in each for each in model_config.architectures)
-    return not is_nomic and serving.is_served_by_vllm(model_config)
+    return not (is_nomic or serving.is_left_to_transformers(model_config))
 
 
 def _way_out(length: int, trained: int) -> str:
@@ -61,19 +60,9 @@ def _way_out(length: int, trained: int) -> str:
 
 
 def _amend(call: Call) -> None:
-    spec, served = call.spec, serving.served_length() or 0
-    if not spec.is_dynamic:
-        return
-    if spec.get(TRAINED, 0) > spec.max_position:
+    spec = call.spec
+    if spec.is_dynamic and spec.get(TRAINED, 0) > spec.max_position:
         call.amend({TRAINED: spec.max_position})
-    model_config = getattr(serving.current_config(), "model_config", None)
-    text = getattr(model_config, "hf_text_config", None)
-    if served > spec.max_position and call.caller and call.caller.config is text:
-        raise Refusal(  # a plugin's model, whose length was left as it was
-            f"rope-shim: max_model_len is {served:,}, and dynamic NTK's table ends at "
-            f"{spec.max_position:,}, so set --max-model-len {spec.max_position}. "
-            + _way_out(served, spec.max_position)
-        )
 
 
 @in_vllm()
@@ -84,7 +73,7 @@ def probe() -> Finding:
     if not features.dynamic_ntk_takes_trained_length(features.rotary_module()):
         raise NotApplicable("this release builds dynamic NTK for the longest context")
     spec = scaling.Spec(32, 128, {"rope_type": "dynamic", "factor": 2.0})
-    document = {**configs.LLAMA, "max_position_embeddings": 128, "rope_scaling": spec.settings}
+    document = {**configs.QWEN3, "max_position_embeddings": 128, "rope_scaling": spec.settings}
     admitted, rope = configs.parse(document).max_model_len, ropes.build(spec)
     if len(rope.cos_sin_cache) < admitted:  # reading beyond the table would take a GPU down
         return Finding.check(False, f"{admitted} positions, but {len(rope.cos_sin_cache)} rows")

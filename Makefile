@@ -3,7 +3,7 @@ PYTHON ?= python3
 JOBS ?= 2
 RUN := .venv/bin/python -m
 
-.PHONY: demo test engine census matrix patch docs try bench clean
+.PHONY: demo test engine census differential matrix patch docs try bench clean
 
 demo: .venv/ready
 	$(RUN) examples.demo
@@ -16,6 +16,9 @@ engine: .venv/ready
 
 census: .venv/ready
 	$(RUN) nox -s census -- $(RELEASE)
+
+differential: .venv/ready
+	$(RUN) nox -s differential upstream -- $(RELEASE)
 
 matrix: .venv/ready
 	$(RUN) nox -s matrix -- $(RELEASE)

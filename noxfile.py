@@ -9,14 +9,15 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 from rope_shim.core import manifest
 from rope_shim.core.errors import did_you_mean
-from tests import environments
+from tests import environments, upstream
 from tests.census import judge as census_judge
 from tests.census import page as census_page
 from tests.census import run as census_run
+from tests.differential import run as differential_run
 from tests.matrix import new_release, pages, record, rows, run
 
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "unit", "releases", "kernel", "census_slice"]
+nox.options.sessions = ["lint", "unit", "releases", "kernel", "census_slice", "draws"]
 
 ROWS = rows.all_rows()
 COUNTED = ["ascend-0.23.0-310P-standin", "ascend-0.23.0-A2-standin", "gaudi-plugin-0.16.0-standin"]
@@ -168,6 +169,36 @@ def census(session):
 def census_slice(session):
     for name in ("0.11.0", "0.35.0"):
         fail_on(session, census_faults(name, census_run.DOZEN))
+
+
+def compare_draws(session, releases, count):
+    faults = []
+    for release in releases:
+        found, tally = differential_run.compare(release, count)
+        session.log(f"{release}: {dict(tally)}")
+        faults += found
+    fail_on(session, faults)
+
+
+@nox.session
+def draws(session):
+    """A few of the differential test's, beside each transformers."""
+    compare_draws(session, ("0.11.0", "0.35.0"), differential_run.QUICK)
+
+
+@nox.session
+def differential(session):
+    """Seeded configs, read by stock vLLM, the shim and transformers, on the census's releases."""
+    compare_draws(session, session.posargs or census_run.RELEASES, differential_run.LONG)
+
+
+@nox.session(name="upstream")
+def upstreams_tests(session):
+    """Whichever of vLLM's own tests pass here without the shim must pass with it."""
+    for release in session.posargs or upstream.RELEASES:
+        broken, passing = upstream.compare(release)
+        session.log(f"{release}: {passing} pass on stock")
+        fail_on(session, broken if passing else ["none of them ran"])
 
 
 @nox.session

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from rope_shim.compat.signatures import accepts
 from rope_shim.core.swaps import Function, Target
 from rope_shim.host.report import salted
 
@@ -37,12 +38,14 @@ def _block_hashes(target: Target, salt: Salt) -> None:
 
 
 def _cache_salt(target: Target, salt: Salt) -> None:
-    @target.wrap("Request.__init__")
     def with_salt(original: Function, *args: Any, **kwargs: Any) -> None:
         if salt():
             own = kwargs.get("cache_salt")  # digested, since LMCache limits its length
             kwargs["cache_salt"] = _digest(f"{own} {salt()}") if own else _name(salt())
         original(*args, **kwargs)
+
+    if accepts(target.module.Request.__init__, "cache_salt"):  # from 0.9
+        target.wrap("Request.__init__")(with_salt)
 
 
 def _folder(target: Target, salt: Salt) -> None:

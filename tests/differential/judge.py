@@ -17,9 +17,8 @@ def faults(draw, due, stock, shim):
     elif "error" in shim:
         if "error" not in stock:
             yield f"stock starts, and the shim does not: {shim['error']}"
-    elif (shim["layers"], shim["length"]) != (stock.get("layers"), stock.get("length")):
-        if not is_right(due, shim):
-            yield "the shim differs from stock, and is wrong"
+    elif not is_right(due, shim) and any(shim[k] != stock.get(k) for k in ("layers", "length")):
+        yield "the shim differs from stock, and is wrong"
 
 
 def _is_ignored(draw, stock):

@@ -1,4 +1,4 @@
-"""Run beside a vLLM release: OUTPUT COUNT. What its real parser and constructors make of each draw."""
+"""Run beside a vLLM release: OUTPUT COUNT. What its parser and models make of each draw."""
 
 import copy
 import gc

@@ -1,5 +1,8 @@
 """A patch records that it acted when it really changes a model, and only then."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 import torch
 
@@ -7,7 +10,10 @@ import rope_shim
 from rope_shim.bootstrap import ENGINE
 from rope_shim.compat import features
 from rope_shim.compat.get_rope import get_rope, private_cache
-from rope_shim.probing.fixtures import mrope_yarn, ropes, testbed
+from rope_shim.core.swaps import Swaps, Target
+from rope_shim.patches._acts import acts_when_built
+from rope_shim.patches.media import glm_video
+from rope_shim.probing.fixtures import mrope_yarn, ropes, testbed, world
 from rope_shim.probing.reference.scaling import Spec
 from rope_shim.probing.switches import switched_off
 from tests.patches.conftest import requires
@@ -86,11 +92,47 @@ def test_a_forward_pass_records_nothing():
 @requires("mrope.triton-gptj")
 @pytest.mark.parametrize("neox", [True, False])
 @pytest.mark.parametrize("method", ["forward_cuda", "forward_native"])
-def test_the_triton_patch_acts_where_the_kernel_would_mispair(neox, method):
+def test_an_eager_and_a_compiled_node_are_said_to_write_the_same_keys(neox, method):
     mrope = features.rotary_module().MRotaryEmbedding
     with testbed.replaced(mrope, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
         testbed.make_rope(64, 64, SECTIONS, neox=neox)
-    assert ("mrope.triton-gptj" in acts()) == (method == "forward_cuda" and not neox)
+    assert acts().get("mrope.triton-gptj", False) == (not neox)
+
+
+@requires("mrope.triton-gptj")
+def test_a_device_with_no_triton_kernel_keeps_stocks_keys():
+    with world.alone_on_cpu():
+        testbed.make_rope(64, 64, SECTIONS, neox=False)
+    assert "mrope.triton-gptj" not in acts()
+
+
+def test_a_record_never_raises_in_a_constructor():
+    module = SimpleNamespace(
+        __name__="toy", Draft=type("Draft", (list,), {"__init__": lambda _: None})
+    )
+    target = Target(module, Swaps(), "toy", 0)
+    acts_when_built(target, "Draft", lambda draft: mock.Mock().layers > 1)
+    assert module.Draft() == []
+    target.acted(changes_keys=True, rope=module.Draft())  # which cannot be hashed
+    assert target.has_acted
+
+
+@requires("media.glm-video")
+@pytest.mark.parametrize(("videos", "embeddings"), [(1, False), (0, True), (0, False)])
+def test_keys_that_change_only_with_a_video_are_declared_at_start_up(
+    vllm_config, videos, embeddings
+):
+    module = testbed.model_module("glm4_1v")
+    media = SimpleNamespace(get_limit_per_prompt=lambda kind: videos, enable_mm_embeds=embeddings)
+    model = SimpleNamespace(
+        __name__="toy",
+        Glm4vForConditionalGeneration=type("Model", (), {"__init__": lambda _: None}),
+    )
+    assert "Glm4vForConditionalGeneration.__init__" in ENGINE.swaps.paths("media.glm-video"), module
+    glm_video.apply(target := Target(model, Swaps(), "toy", 0))
+    with testbed.replaced(vllm_config, "model_config", SimpleNamespace(multimodal_config=media)):
+        model.Glm4vForConditionalGeneration()
+    assert target.has_acted == bool(videos or embeddings)
 
 
 @requires("mrope.ernie-dispatch")

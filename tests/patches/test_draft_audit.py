@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 from rope_shim.core.errors import Refusal
 from rope_shim.probing import NotApplicable
-from rope_shim.probing.fixtures import checkpoints, speculating, testbed
+from rope_shim.probing.fixtures import checkpoints, configs, speculating, testbed, world
 from rope_shim.probing.switches import switched, switched_off
 from tests.patches.conftest import requires
 from tests.patches.draft_families import FAMILIES
@@ -52,6 +52,23 @@ def test_a_missing_matrix_is_named(family):
 )
 def test_a_missing_part_of_a_fused_parameter_is_named(family, ending, parameter):
     assert parameter in said_of(FAMILIES[family], without(ending))
+
+
+@pytest.mark.parametrize("where", ["another folder", "the same, with a slash"])
+def test_a_whole_draft_is_right_wherever_it_lies(where, tmp_path):
+    config, weights = checkpoints.deepseek()
+    for folder in (tmp_path, tmp_path / "other"):
+        folder.mkdir(exist_ok=True)
+        save_file(weights, folder / "model.safetensors")
+    with world.alone_on_cpu(), torch.device("cpu"):
+        target, _ = (
+            configs.parse_in(each, config, dtype="bfloat16")
+            for each in (tmp_path, tmp_path / "other")
+        )
+        draft = f"{tmp_path}/other" if where == "another folder" else f"{tmp_path}/"
+        with speculating.serving(target, {"model": draft}) as vllm_config:
+            server = speculating.Server(vllm_config, weights)
+            assert server.complaints(server.load_draft) == ""
 
 
 def test_a_checkpoint_with_no_mtp_weights():

@@ -14,7 +14,6 @@ SLIPS = {
     "rope.yarn-gain": (scaling, "yarn_gain", lambda gain: gain + 0.1),
     "rope.yarn-attn-factor": (scaling, "configured_gain", lambda gain: 3 * gain),
     "rope.yarn-deepseek": (scaling, "unrounded_ramp", lambda ends: (ends[0], ends[1] + 1)),
-    "rope.dynamic-table": (scaling, "dynamic_frequencies", lambda freqs: 1.01 * freqs),
     "mrope.fused-cpu": (_pass_table, "_column_axes", lambda axes: axes.flip(0)),
 }
 

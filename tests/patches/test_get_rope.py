@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rope_shim.compat import gains
 from rope_shim.compat.features import rotary_module
-from rope_shim.compat.get_rope import get_rope, lengthen_tables, on_get_rope, private_cache
+from rope_shim.compat.get_rope import Phase, get_rope, on_get_rope, private_cache
 from rope_shim.core.swaps import Swaps, Target
 from rope_shim.probing.fixtures import ropes, testbed
 from rope_shim.probing.switches import switched_off
@@ -69,9 +69,10 @@ def test_the_gain_is_known_and_can_be_set(spec):
 @pytest.mark.parametrize("spec", [ropes.YARN, ropes.YARN.but(rope_type="default")])
 def test_a_longer_table_keeps_its_rows_and_goes_on_rightly(spec):
     stock = ropes.build(spec).cos_sin_cache
-    with amending(lambda call: call.set_length(3000)) as target:
-        lengthen_tables(target, "YaRNScalingRotaryEmbedding")
+    with amending(lambda call: call.set_rows(lambda stock: 3000, 3000)) as target:
         rope = ropes.build(spec)
+    assert target.acts.of("test").what == {"a table lengthened from 2,048 to 3,000 rows"}
+    assert not target.acts.of("test").changes_keys
     assert len(rope.cos_sin_cache) == 3000
     assert rope.cos_sin_cache[: len(stock)].equal(stock)
     assert ropes.error(rope, spec, torch.arange(2990, 3000), 3000) < 1e-3
@@ -85,3 +86,37 @@ def test_a_rope_that_takes_anothers_place_is_the_one_that_layers_share():
         first, second = (get_rope(32, 8, {}, neox=True, dtype=torch.float32) for _ in range(2))
     assert isinstance(first, torch.nn.Identity)
     assert first is second
+
+
+@given(st.permutations(range(len(Phase))))
+def test_the_phases_run_in_their_order_whatever_the_manifests(ranks):
+    swaps, order = Swaps(), []
+    for phase, rank in zip(Phase, ranks):
+        target = Target(rotary_module(), swaps, f"test.{rank}", rank)
+        on_get_rope(target, lambda call, phase=phase: order.append(phase), phase)
+    try:
+        testbed.make_rope(32, 64, {})
+    finally:
+        for rank in ranks:
+            swaps.undo(f"test.{rank}")
+    assert order == list(Phase)
+
+
+@pytest.mark.parametrize(
+    ("amend", "what"),
+    [
+        (lambda call: call.set_theta(1e6), "theta from 10,000 to 1,000,000"),
+        (
+            lambda call: call.set_scaling(ropes.YARN.settings),
+            "YaRN \N{MULTIPLICATION SIGN}8 restored",
+        ),
+        (lambda call: call.amend(is_neox_style=False), "pairing from halves to neighbours"),
+        (lambda call: call.set_theta(10000), None),
+        (lambda call: call.tell_apart(7), None),
+    ],
+)
+def test_the_door_works_out_whether_the_keys_changed(amend, what):
+    with amending(amend) as target:
+        testbed.make_rope(64, 2048, {})
+    act = target.acts.of("test")
+    assert (act.what if act and act.changes_keys else None) == (what and {what})

@@ -1,5 +1,7 @@
 """Seeded prompts against the definition of MRoPE's positions."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -81,3 +83,22 @@ def test_a_compiled_graph_of_interleaved_mrope_has_no_strided_write(sections):
     assert got.equal(want)
     assert "gather" in graphs[0]
     assert "setitem" not in graphs[0]
+
+
+@requires("media.pruned-positions")
+@pytest.mark.parametrize("seconds", [0.625, 1.0, 75.0])
+def test_pruned_frames_keep_their_times_in_bfloat16(seconds, monkeypatch):
+    module = testbed.model_module("qwen2_5_vl")
+    monkeypatch.setattr(module, "async_tensor_h2d", lambda data, *_, **__: data, raising=False)
+    model = testbed.hollow(
+        module.Qwen2_5_VLForConditionalGeneration,
+        visual=SimpleNamespace(spatial_merge_size=2),
+        config=SimpleNamespace(vision_config=SimpleNamespace(tokens_per_second=2)),
+        video_pruning_rate=0.1,
+    )
+    videos = testbed.noise(2, 16 * 16, 8).bfloat16()
+    inputs = {"video_grid_thw": torch.tensor([[16, 8, 8]] * 2)}
+    inputs["second_per_grid_ts"] = torch.tensor([seconds, 2.0])
+    for kept, each in zip(model._postprocess_video_embeds_evs(tuple(videos), inputs), (seconds, 2)):
+        assert kept[:, -4].long().unique().tolist() == [int(n * each * 2) for n in range(16)]
+    assert kept.dtype == torch.bfloat16  # nothing is widened that need not be

@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import json
+import re
 
 import pytest
 import torch
@@ -14,7 +16,7 @@ from rope_shim.compat.signatures import accepts
 from rope_shim.core.errors import ShimError
 from rope_shim.patches.mrope import ernie_dispatch
 from rope_shim.patches.rope import deepseek_device
-from rope_shim.probing.fixtures import constructors, ropes, testbed
+from rope_shim.probing.fixtures import configs, constructors, ropes, testbed
 from rope_shim.probing.reference.scaling import Spec
 from rope_shim.probing.switches import switched, switched_off
 from tests.patches.conftest import requires
@@ -33,14 +35,17 @@ def test_gpt_oss_gets_the_table_that_its_config_describes(more):
 
 
 @requires("rope.dynamic-table")
-@pytest.mark.parametrize("spec", [DYNAMIC, DYNAMIC.but(max_trained_positions=64)])
-def test_dynamic_ntk_adds_rows_with_the_same_base_and_changes_none(spec):
-    rope = ropes.build(spec)
-    with switched_off("rope.dynamic-table"):
-        stock = ropes.build(spec).cos_sin_cache
-    assert (len(stock), len(rope.cos_sin_cache)) == (128, 320)
-    assert rope.cos_sin_cache[:128].equal(stock)
-    assert ropes.error(rope, spec, torch.arange(120, 320), 128) < 1e-4
+@pytest.mark.parametrize(("asked", "served"), [(None, 128), (200, 128), (100, 100)])
+def test_dynamic_ntk_admits_no_more_than_its_table_holds(asked, served, capfd):
+    document = {**configs.QWEN3, "max_position_embeddings": 128, "rope_scaling": DYNAMIC.settings}
+    assert configs.parse(document, max_model_len=asked).max_model_len == served
+    said = capfd.readouterr().err
+    assert ("lowered max_model_len" in said) == (asked == 200)
+    if asked == 200:  # the way out that it gives must be one
+        overrides = json.loads(re.search("--hf-overrides '(.*)'", said)[1])
+        parsed = configs.parse(document, hf_overrides=overrides)
+        rope = ropes.build(Spec(32, parsed.max_model_len, configs.settings(parsed)))
+        assert ropes.error(rope, DYNAMIC, torch.arange(190, 200), 200) < 1e-4
 
 
 @requires("rope.dynamic-table")
@@ -86,16 +91,10 @@ def test_ernie_gives_its_own_result_from_each_device_method(method):
     assert got.equal(rope.forward_native(positions, query.clone(), query.clone())[0])
 
 
-LENGTHENED = {
-    "rope.dynamic-table": Spec(32, 128, {"rope_type": "dynamic", "factor": 64.0}),
-    "rope.short-table": Spec(32, 128, {"rope_type": "ntk", "factor": 64.0}),
-}
-
-
-@pytest.mark.parametrize("patch_id", [pytest.param(p, marks=requires(p)) for p in LENGTHENED])
+@requires("rope.short-table")
 @given(st.lists(st.integers(1, 9000), min_size=1, max_size=3))
-def test_rows_are_added_only_as_far_as_each_server_reaches(patch_id, lengths):
-    spec = LENGTHENED[patch_id]
+def test_rows_are_added_only_as_far_as_each_server_reaches(lengths):
+    spec = Spec(32, 128, {"rope_type": "ntk", "factor": 64.0})
     with private_cache():  # which these engines share
         for served in lengths:
             with ropes.serving(served):
@@ -139,3 +138,26 @@ def test_a_setting_that_a_patch_cannot_read_warns_and_stops_only_a_strict_server
         assert "rope.longrope-gain cannot read a rope's settings" in capsys.readouterr().err
         with switched(ROPE_SHIM_STRICT="1"), pytest.raises(ShimError, match="STRICT"):
             ropes.build(spec.but(attention_factor="low"))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        ropes.YARN.but(truncate=False),
+        ropes.YARN.but(attention_factor=0.9),
+        ropes.YARN.but(mrope_section=[8, 12, 12]),
+        pytest.param(
+            Spec(32, 128, {"rope_type": "ntk", "factor": 4.0}), marks=requires("rope.short-table")
+        ),
+        pytest.param(
+            Spec(
+                32, 128, {"rope_type": "proportional", "partial_rotary_factor": 0.5, "factor": 2.0}
+            ),
+            marks=requires("rope.proportional-factor"),
+        ),
+    ],
+    ids=["truncate", "gain", "mrope", "longer", "proportional"],
+)
+def test_a_table_that_is_refilled_after_a_sleep_is_the_same(spec):
+    rope = ropes.build(spec)
+    assert torch.allclose(rope._compute_cos_sin_cache(), rope.cos_sin_cache)

@@ -6,11 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from rope_shim.bootstrap import ENGINE
+from rope_shim.host.report import Report, sentence
 from rope_shim.probing.fixtures import configs, layers, ropes, testbed, world
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 from rope_shim.probing.switches import switched_off
+from tests.matrix import plumbing
 
-LONG, SERVED = 2**16, 2**13
+LONG, SERVED = 2**19, 2**13  # 134 MB of float32
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, TRAINED: LONG // 4}
 FACTORS = {"short_factor": [1.0] * 32, "long_factor": [2.0] * 32}
@@ -43,11 +46,53 @@ def table(rope):
 def test_the_rows_that_remain_are_the_same(kind):
     spec, before = Spec(64, LONG, KINDS[kind]), 4096 * (kind == "longrope")
     with serving():
-        cut = table(ropes.build(spec))
+        cut = table(rope := ropes.build(spec))
         with switched_off("rope.table-size"):
             whole = table(ropes.build(spec))
     assert SERVED < len(cut) - before <= 1.1 * SERVED
     assert cut.equal(whole[: len(cut)])
+    if kind != "longrope":  # whose method takes the length
+        with world.alone_on_cpu():
+            assert rope._compute_cos_sin_cache().equal(cut)
+
+
+def test_a_table_is_cut_only_to_save_128_mb_and_the_line_says_how_much():
+    for configured, saved in ((LONG, "132 MB saved"), (LONG - 20000, "")):
+        ENGINE.acts.start_model()
+        with serving(configured=configured):
+            assert (len(table(ropes.build(Spec(64, configured)))) < configured) == bool(saved)
+        assert (saved or "no patch") in sentence(Report.of_this_process(ENGINE), ENGINE)
+
+
+def test_the_compile_caches_key_follows_the_rows():
+    keys = set()
+    for length in (SERVED, SERVED, 2 * SERVED):
+        ENGINE.acts.start_model()
+        with serving(length):
+            ropes.build(Spec(64, LONG))
+        keys.add(plumbing.cache_keys()[0])
+    assert len(keys) == 2
+
+
+def test_a_draft_with_a_length_of_its_own_reaches_its_targets(vllm_config):
+    spec = SimpleNamespace(target_model_config=SimpleNamespace(max_model_len=2 * SERVED))
+    with serving(), testbed.replaced(vllm_config, "speculative_config", spec):
+        assert 2 * SERVED < len(table(ropes.build(Spec(64, LONG)))) < LONG
+    with serving(runner_type="draft"):
+        assert len(table(ropes.build(Spec(64, LONG)))) == LONG
+
+
+@pytest.mark.parametrize("load_format", ["ipc_cache", "modelexpress", "a_plugins"])
+def test_a_loader_that_may_share_buffers_gets_the_whole_table(vllm_config, load_format):
+    loading = SimpleNamespace(load_format=load_format)
+    with serving(), testbed.replaced(vllm_config, "load_config", loading):
+        assert len(table(ropes.build(Spec(64, LONG)))) == LONG
+
+
+def test_v0_may_profile_more_pictures_than_fit(monkeypatch):
+    monkeypatch.setattr("vllm.envs.VLLM_USE_V1", False, raising=False)
+    with serving(multimodal_config=media(0)):
+        assert len(table(ropes.build(Spec(64, LONG)))) == LONG
 
 
 @pytest.mark.parametrize("kind", sorted(set(KINDS) - {"mrope"}))
@@ -58,12 +103,12 @@ def test_a_length_beyond_the_settings_gets_rows_and_the_others_stay(kind):
         with switched_off("rope.served-length"):
             stock = table(layers.Attention(layers.config(), spec).rotary_emb)
     assert len(stock) < 20000 <= len(longer)
-    native = 8192 if kind == "dynamic" else len(stock)  # another patch adds that type's others
-    assert longer[:native].equal(stock[:native])
+    assert longer[: len(stock)].equal(stock)
 
 
-def media(videos, pruning=None):
-    return SimpleNamespace(video_pruning_rate=pruning, get_limit_per_prompt=lambda kind: videos)
+def media(videos, pruning=None, **more):
+    limit = {"get_limit_per_prompt": lambda kind: videos}
+    return SimpleNamespace(video_pruning_rate=pruning, **limit, **more)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +118,7 @@ def media(videos, pruning=None):
         ("qwen3_vl", media(1, pruning=0.5), False),
         ("qwen2_5_vl", media(1), False),
         ("qwen2_5_vl", media(0), True),
+        ("qwen2_5_vl", media(0, enable_mm_embeds=True), False),
     ],
 )
 def test_video_that_counts_time_or_is_pruned_keeps_its_table(model_type, settings, is_cut):

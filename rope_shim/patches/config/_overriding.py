@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from rope_shim.core.swaps import Function
 from rope_shim.patches.config import _parsed, _settings
 from rope_shim.patches.config._settings import (
     BESIDE,
+    LOCAL,
+    LOCAL_THETA,
     NEW,
     OLD,
     OWN,
@@ -59,7 +62,8 @@ def apply_function(config: Any, function: Function) -> tuple[Any, bool]:
     if config.architectures == [""]:  # vLLM's throwaway, on which it only tries the function
         return function(config), False
     before = _parsed.read(parts[-1])
-    held = [{k: v for k, v in vars(p).items() if k in (*ROPE_KEYS, LENGTH, TRAINED)} for p in parts]
+    watched = (*ROPE_KEYS, *LOCAL_THETA, LENGTH, TRAINED)
+    held = [{key: each for key, each in vars(part).items() if key in watched} for part in parts]
     was = copy.deepcopy(held)
     result = function(config)
     if type(result) is not type(config) or len(now := _parsed.language_parts(result)) != len(parts):
@@ -78,6 +82,9 @@ def apply_function(config: Any, function: Function) -> tuple[Any, bool]:
                     changed[key] = _as_assigned(changed[key])
             ropes = _overridden(now[-1], ropes, changed, kept)
     if is_changed:
+        for name in LOCAL_THETA if LOCAL in ropes else ():
+            if (theta := vars(now[-1]).get(name)) != was[-1].get(name) and theta:
+                ropes[LOCAL][THETA] = theta
         if LENGTH in stated:  # YaRN's default for the trained length is the one from before
             vars(now[-1])[LENGTH] = was[-1].get(LENGTH)
         _write(result, before, ropes, stated)
@@ -117,7 +124,7 @@ def _overridden(
         raise CannotHonour("is not a JSON object")
     if type(named.get(THETA)) in (str, bool):
         raise CannotHonour("has a rope_theta that is not a number")
-    has_rope = any(word in key for key in vars(section) for word in ("rope", "rotary"))
+    has_rope = re.search(r"(rope|rotary)\w*': ", str(section.to_dict()))
     given = _settings.split(named.get(OLD) or named.get(NEW))
     # Remote code may read settings that its published config leaves to their defaults.
     if not has_rope and type(section).__module__.startswith("transformers.models."):
@@ -148,7 +155,8 @@ def _write(config: Any, before: Ropes, ropes: Ropes, stated: Mapping[str, Any]) 
     _parsed.write(config, ropes)
     if length := stated.get(LENGTH) or _implied_length(section, ropes, before):
         for part in _parsed.language_parts(config):
-            vars(part).update({LENGTH: length} if part is section or LENGTH in vars(part) else {})
+            if part is section or LENGTH in vars(part):
+                setattr(part, LENGTH, length)  # which some classes keep under another name
 
 
 def _implied_length(section: Any, ropes: Ropes, before: Ropes) -> int | None:

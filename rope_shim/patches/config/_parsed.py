@@ -15,6 +15,7 @@ from rope_shim.patches.config._settings import (
     LOCAL_THETA,
     NEW,
     OLD,
+    PLAIN,
     TEXT_KEYS,
     THETA,
     TRAINED,
@@ -72,10 +73,11 @@ def _write(section: Any, ropes: Ropes) -> None:
     main, attributes = ropes[_settings.main_layer(ropes)], vars(section)
     is_old = not features.transformers_has_rope_parameters()
     is_old = is_old and (ALL in ropes or predates_layer_types(section))
+    outer = ropes.get(PLAIN, main)
     for key, names in BESIDE.items():
         present = [name for name in names if type(attributes.get(name)) in (int, float)]
-        for name in (present or names[:is_old]) if key in main else ():
-            attributes[name] = main[key]
+        for name in (present or names[:is_old]) if key in outer else ():
+            attributes[name] = outer[key]
     if TRAINED in main and attributes.get(TRAINED):
         attributes[TRAINED] = main[TRAINED]
     if not is_old:

@@ -11,6 +11,7 @@ Settings = dict[str, Any]  # one rope's, as transformers 5 spells `rope_paramete
 Ropes = dict[str, Settings]  # by layer type, or under ALL
 
 ALL, GLOBAL, LOCAL = "", "full_attention", "sliding_attention"
+PLAIN = "main"  # DeepSeek-V4's unscaled rope, to which the settings beside the others belong
 THETA, SHARE, TRAINED = "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"
 OLD, NEW = "rope_scaling", "rope_parameters"
 # What transformers 4 keeps beside `rope_scaling`, and the names that it may have there.
@@ -94,7 +95,9 @@ def overridden(
         is_removal = not change or change.get("rope_type") == "default"
         if names_scaling and (is_removal or ("rope_type" in change and kept is not None)):
             before = {key: value for key, value in before.items() if key in (kept or OWN)}
-        result[layer] = {**before, **beside(overrides), **change}
+        result[layer] = {**before, **({} if PLAIN in ropes else beside(overrides)), **change}
+    if PLAIN in ropes:
+        result[PLAIN].update(beside(overrides))
     if len(result) > 1 and ALL in result:  # a flat config, and overrides by layer type
         plain = {key: value for key, value in result[ALL].items() if key in OWN}
         result = {GLOBAL: result.pop(ALL), LOCAL: plain, **result}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import json
+import re
 import sys
 from functools import partial
 from typing import Any
@@ -20,7 +21,8 @@ def apply(target: Target) -> None:
     @target.wrap("EngineArgs.add_cli_args")
     def with_flag(original: Function, parser: Any) -> Any:
         parser = original(parser)
-        parser.parse_known_args = partial(_parse, parser, parser.parse_known_args)
+        if hasattr(parser, "parse_known_args"):  # a launcher may pass a group of its parser's
+            parser.parse_known_args = partial(_parse, parser, parser.parse_known_args)
         return parser
 
     @target.wrap("EngineArgs.from_cli_args")
@@ -35,7 +37,8 @@ def apply(target: Target) -> None:
 def _parse(parser: Any, parse: Function, args: Any = None, namespace: Any = None) -> Any:
     """The flag is added only now, when a launcher has had its chance to define its own."""
     args = sys.argv[1:] if args is None else list(args)
-    is_wanted = any(str(each).partition("=")[0] in (FLAG, "-h", "--help") for each in args)
+    # A value that is no JSON object is left over for a second parser, as without the patch.
+    is_wanted = re.search(rf" ({FLAG}[ =] *(\{{|null)|--help|-h )", f" {' '.join(map(str, args))} ")
     if is_wanted and FLAG not in parser._option_string_actions:
         said = f"The same as --hf-overrides '{{\"{KEY}\": ...}}'. Added by rope-shim."
         unless_given = argparse.SUPPRESS

@@ -26,6 +26,7 @@ MODEL, SECONDS = "Qwen2_5_VLForConditionalGeneration", "second_per_grid_ts"
 
 # The type of the embeddings that are being given positions and, for a video, its seconds.
 _item: ContextVar[tuple[torch.dtype, float | None] | None] = ContextVar("medium", default=None)
+_is_qwen3: ContextVar[bool] = ContextVar("numbering for Qwen3-VL", default=False)
 
 
 def apply(target: Target) -> None:
@@ -33,7 +34,8 @@ def apply(target: Target) -> None:
     def only_media(original: Function, *args: Any, **kwargs: Any) -> Any:
         call = arguments(original, *args, **kwargs)
         pieces, ids = call["multimodal_positions"], call["input_ids"]
-        if any(len(piece) != 4 for piece in pieces):  # Qwen3-VL's, which hold timestamps too
+        # Qwen3-VL's pieces span its timestamps, and from 0.17 have a row for them.
+        if _is_qwen3.get() or any(len(piece) != 4 for piece in pieces):
             return original(*args, **kwargs)
         target.acted(changes_keys=True)
         is_media = (ids == call["image_token_id"]) | (ids == call["video_token_id"])
@@ -83,6 +85,13 @@ def apply_to_model(target: Target) -> None:
 
     if hasattr(getattr(target.module, MODEL), "get_mrope_input_positions"):
         target.wrap(f"{MODEL}.get_mrope_input_positions")(_as_if_whole)
+
+
+def apply_to_qwen3(target: Target) -> None:
+    @target.wrap("Qwen3VLForConditionalGeneration.recompute_mrope_positions")
+    def left_alone(original: Function, *args: Any, **kwargs: Any) -> Any:
+        with holding(_is_qwen3, True):
+            return original(*args, **kwargs)
 
 
 def apply_to_shared_builder(target: Target) -> None:

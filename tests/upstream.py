@@ -1,5 +1,6 @@
 """Runs vLLM's own rope, config and draft tests, from its sdist, with the shim off and on."""
 
+import os
 import re
 import tarfile
 import tempfile
@@ -9,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+from pip._internal.models.index import PyPI
+
 from tests import environments
 
 RELEASES = ["0.11.0", "0.35.0"]
-INDEX = "https://pypi.org/simple/vllm/"
-WANTED = re.compile(r"rope|rotary|mtp|eagle|hf_overrides|^test_config\.py$")
+INDEX = f"{os.environ.get('PIP_INDEX_URL', PyPI.simple_url).rstrip('/')}/vllm/"
+WANTED = re.compile(r"rope|rotary|mtp|eagle|hf_overrides|qwen3_5_quantization|^test_config\.py$")
 # They start a server or an engine, or are for a GPU's kernels.
 LEFT_OUT = re.compile(
     r"/(e2e|distributed|compile|kernels|attention|multimodal|speculators|rocm|\w+_connector)/"

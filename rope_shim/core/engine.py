@@ -192,7 +192,14 @@ class Engine:
                 self._watcher.watch(hook.module)
 
     def _start_services(self) -> None:
-        for purpose, name in list(self._services):
+        tried: set[tuple[str, str]] = set()
+        # One service may register others.
+        while untried := [each for each in list(self._services) if each not in tried]:
+            tried.update(untried)
+            self._start(untried)
+
+    def _start(self, services: list[tuple[str, str]]) -> None:
+        for purpose, name in services:
             module = self._watcher.loaded(name)
             service = self._services.pop((purpose, name), None) if module else None
             if module is None or service is None:

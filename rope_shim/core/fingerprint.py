@@ -33,6 +33,13 @@ def fingerprint(patches: Sequence[Patch]) -> str:
     return digest.hexdigest()[:16]
 
 
+def salted(digest: str, salt: str) -> str:
+    """One of vLLM's hex digests, as long as it was, and unchanged if there is no salt."""
+    return (
+        hashlib.sha256(f"{digest} {salt}".encode()).hexdigest()[: len(digest)] if salt else digest
+    )
+
+
 def _sources(patch: Patch) -> list[Path]:
     from rope_shim.core.packages import locate
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from rope_shim import __version__
 from rope_shim.core.engine import Engine
-from rope_shim.core.fingerprint import fingerprint
+from rope_shim.core.fingerprint import fingerprint, salted
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import harmless
 from rope_shim.host.model_load import reports_of
-from rope_shim.host.report import Report, salted
+from rope_shim.host.report import Report
 
 _FINGERPRINT_MODULES = (
     "vllm.entrypoints.openai.fingerprint",  # 0.21 and 0.22

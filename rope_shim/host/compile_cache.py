@@ -14,9 +14,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from rope_shim.core.engine import Engine
-from rope_shim.core.fingerprint import fingerprint
+from rope_shim.core.fingerprint import fingerprint, salted
 from rope_shim.core.swaps import Function, Target
-from rope_shim.host.report import salted
 
 
 def connect(engine: Engine) -> None:

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rope_shim.compat.signatures import accepts
+from rope_shim.core.fingerprint import salted
 from rope_shim.core.swaps import Function, Target
-from rope_shim.host.report import salted
 
 Salt = Callable[[], str]
 

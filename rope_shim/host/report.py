@@ -57,13 +57,6 @@ class Report:
         return said and hashlib.sha256(said.encode()).hexdigest()[:16]
 
 
-def salted(digest: str, salt: str) -> str:
-    """One of vLLM's hex digests, as long as it was, and unchanged if there is no salt."""
-    return (
-        hashlib.sha256(f"{digest} {salt}".encode()).hexdigest()[: len(digest)] if salt else digest
-    )
-
-
 def sentence(report: Report, engine: Engine) -> str:
     changes = []
     for label in report.acted:

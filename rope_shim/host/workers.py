@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from rope_shim.core.engine import Engine
 from rope_shim.core.errors import Refusal
 from rope_shim.core.fingerprint import fingerprint, labels
 from rope_shim.core.settings import CONFIG, DRIVER, PREFIX
 from rope_shim.core.swaps import Function, Target
-from rope_shim.host.model_load import ModelLoad
+
+if TYPE_CHECKING:
+    from rope_shim.host.model_load import ModelLoad
 
 _EXECUTORS = {
     "vllm.executor.executor_base": "ExecutorBase",  # to 0.11.0
@@ -32,7 +35,7 @@ _OLD_RAY_EXECUTORS = (
 )
 
 
-def connect(engine: Engine, model_load: ModelLoad) -> None:
+def connect(engine: Engine, model_load: Callable[[], ModelLoad]) -> None:
     def start_workers(original: Function, *args: Any, **kwargs: Any) -> None:
         engine.sync()
         outer = os.environ.get(DRIVER)
@@ -47,13 +50,13 @@ def connect(engine: Engine, model_load: ModelLoad) -> None:
     def init_worker(original: Function, wrapper: Any, *args: Any, **kwargs: Any) -> None:
         engine.require_usable_config()
         engine.freeze()
-        model_load.start()
+        model_load().start()
         if difference := _difference_from_driver(engine):
             raise Refusal(
                 f"rope-shim: this worker's patches differ from its driver's: {difference}"
             )
         original(wrapper, *args, **kwargs)
-        model_load.follow(wrapper.worker)
+        model_load().follow(wrapper.worker)
         engine.audit()  # a vendor's worker applies its own patches as it is built
 
     def watch_executor(target: Target) -> None:

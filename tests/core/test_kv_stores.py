@@ -4,10 +4,11 @@ from unittest import mock
 import pytest
 
 from rope_shim.core.errors import Refusal
+from rope_shim.core.fingerprint import salted
 from rope_shim.host import kv_connectors
 from rope_shim.host.kv_stores import KvStores
 from rope_shim.host.model_load import ModelLoad
-from rope_shim.host.report import Report, salted
+from rope_shim.host.report import Report
 from tests.environments import ROOT
 
 CHANGED = Report(("rope.a v1", "rope.b v2"), ("rope.a v1",))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rope_shim.core.patch import Patch
     from rope_shim.core.plan import Plan
 
-Service = Callable[[Target], None]
+Service = Callable[[Target], object]
 OUTERMOST = 10**6  # the rank of a service, which sees all that the patches did
 
 

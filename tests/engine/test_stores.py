@@ -32,12 +32,12 @@ def with_store(tmp_path, backend, **job):
 
 
 def test_servers_whose_keys_differ_read_only_their_own(engine, tmp_path):
-    def start(prompts, **variables):
-        job = with_store(tmp_path, "mp", yarn=True, prompts=prompts)
-        return engine.run("stored.py", job, **variables)
+    def start(prompts, backend="uni", **variables):
+        job = with_store(tmp_path, backend, yarn=True, prompts=prompts)
+        return engine.run("stored.py", job, **IN_ONE_PROCESS, **variables)
 
     assert start([0], **STOCK)["error"] > LIMIT  # it loses theta
-    patched, again, stock = start([0, 1]), start([1]), start([1, 0], **STOCK)
+    patched, again, stock = start([0, 1]), start([1], "mp"), start([1, 0], **STOCK)
     assert max(patched["error"], again["error"]) < LIMIT
     hits = [bool(each) for run in (patched, again, stock) for each in run["cached"]]
     assert hits == [False, False, True, False, True]

@@ -24,6 +24,7 @@ def observation(outcome, state, cache_keys="aa"):
         },
         "cache_keys": list(cache_keys),
         "plumbing": {
+            "failed": [],
             "forwarded": ["ROPE_SHIM_DISABLE", "ROPE_SHIM_ENABLE"],
             "driver": 1,
             "worker": 1,

@@ -26,7 +26,6 @@ MODELS = {
         | {"partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10], **INTERLEAVED},
     ),
     "Gemma 3": (256, 2**17, {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6}),
-    "MiniMax-M2.5": (128, 196608, {"rope_theta": 5e6, "partial_rotary_factor": 0.5}),
     "Llama 4 Scout": (128, 10 * 2**20, {**LLAMA3, "factor": 16.0, "rope_theta": 5e5}),
 }
 

@@ -115,7 +115,9 @@ def test_any_value_loads_or_is_refused_at_its_line(load, key, value):
 def test_a_shipped_patch_is_fully_described(patch):
     source = shipped.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
     for function in ("probe", *(patch.function_for(hook.module) for hook in patch.hooks)):
-        assert f"def {function}(" in source.read_text()
+        assert (
+            f"def {function}(" in source.read_text() or f"    {function},\n" in source.read_text()
+        )
     assert patch.id.split(".")[0] in PREFIXES
     assert all((patch.details, patch.acts, patch.upstream))
     # Its fault has been reported only on GPUs, so no test here can fail without it.

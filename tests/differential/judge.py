@@ -12,7 +12,7 @@ def faults(draw, due, stock, shim):
     if due is None:
         if "rope-shim" not in shim.get("error", ""):
             yield "an override that means nothing was not refused"
-    elif is_right(due, stock) and not _is_ignored(draw, stock):
+    elif is_right(due, stock) and not _only_looks_right(draw, stock):
         yield from _harm(draw, due, stock, shim)
     elif "error" in shim:
         if "error" not in stock:
@@ -21,10 +21,12 @@ def faults(draw, due, stock, shim):
         yield "the shim differs from stock, and is wrong"
 
 
-def _is_ignored(draw, stock):
-    """Within the configured length, dynamic NTK looks right even if it was never applied."""
-    is_asked_for = draw.meant.get("rope_type") == "dynamic" and draw.how != "no override"
-    return is_asked_for and stock["length"] <= draw.configured and not draw.max_model_len
+def _only_looks_right(draw, stock):
+    """Near the start it does, if it ignores dynamic NTK or takes a length from a dead factor."""
+    kind, is_longer = draw.meant.get("rope_type"), stock["length"] > draw.configured
+    if kind == "dynamic" and draw.how != "no override":
+        return not is_longer and not draw.max_model_len
+    return is_longer and kind is None
 
 
 def _harm(draw, due, stock, shim):

@@ -37,7 +37,7 @@ def function_of(edits):
                 setattr(part, given[0], copy.deepcopy(given[1]))
             elif verb == "copy":
                 config = copy.deepcopy(config)
-            elif rope := getattr(part, draws.NEW if IS_5 else draws.OLD, None):
+            elif rope := getattr(part, draws.OLD, None) or getattr(part, draws.NEW, None):
                 rope = rope.get("full_attention", rope)
                 rope.pop(given[0], None) if verb == "pop" else rope.update([given])
         return config

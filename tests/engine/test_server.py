@@ -31,7 +31,8 @@ def test_a_model_that_a_patch_changes(engine, qwen_vl, tmp_path):
         engine, tmp_path, *model, "--distributed-executor-backend", "mp", ROPE_SHIM_DISABLE="all"
     )
     (line,) = patched["lines"]
-    assert "this model was changed by mrope.yarn-ramp v1 (changes cached keys), mrope.fused" in line
+    said = r"mrope.yarn-ramp v1 \(YaRN's ramp placed for [\d,]+ tokens; changes cached keys\)"
+    assert re.search(f"this model was changed by {said}, mrope.fused", line)
     assert patched["acted"] == "mrope.fused-cpu,mrope.yarn-ramp"
     assert (patched["changed_keys"], patched["version"]) == (
         "mrope.yarn-ramp",

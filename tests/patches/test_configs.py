@@ -254,6 +254,27 @@ def test_a_function_may_set_both_of_gemmas_thetas():
     assert (parsed.rope_theta, parsed.rope_local_base_freq) == (2e6, 5e4)
 
 
+def test_a_new_theta_from_transformers_4_leaves_gemmas_local_one():
+    if features.transformers_has_rope_parameters():
+        pytest.skip("transformers 5 and stock vLLM agree on the inner ones")
+    thetas = {"full_attention": 3e4, "sliding_attention": 2e4}
+    carried = {layer: {"rope_type": "default", "rope_theta": n} for layer, n in thetas.items()}
+    document = {**OLD, "architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text"}
+    document.update(rope_parameters=carried, rope_local_base_freq=2e4, transformers_version="4.57")
+    parsed = configs.parse(document, dtype="bfloat16").hf_config
+    assert (parsed.rope_theta, parsed.rope_local_base_freq) == (5e6, 2e4)
+
+
+def test_a_function_removes_scaling_from_the_top_level_as_a_dict_does():
+    def unscaled(config):
+        config.rope_scaling = None
+        return config
+
+    document = {"architectures": ["LlavaForConditionalGeneration"], "model_type": "llava"}
+    document["text_config"] = {**configs.QWEN3, "rope_theta": 5e6, "rope_scaling": YARN}
+    assert seen(document, unscaled)[:2] == ("default", 5e6)
+
+
 def test_a_length_reaches_a_class_that_keeps_it_under_another_name():
     document = {"architectures": ["GPTJForCausalLM"], "model_type": "gptj", "n_positions": 2048}
     overrides = {"rope_scaling": None, "max_position_embeddings": 4096}

@@ -70,13 +70,12 @@ def apply_function(config: Any, function: Function) -> tuple[Any, bool]:
         return result, False
     ropes, stated, is_changed = before, {}, False
     for part, objects, old in zip(now, held, was):
-        changed = {k: vars(part).get(k) for k in (*ROPE_KEYS, LENGTH, TRAINED)}
-        changed = {key: value for key, value in changed.items() if value != old.get(key)}
+        changed = _differences(old, vars(part))
         stated.update({key: changed[key] for key in (LENGTH, TRAINED) if changed.get(key)})
         if set(changed) & set(ROPE_KEYS):
             is_changed, kept = True, _own(result)
             for key in {OLD, NEW} & set(changed):
-                if changed[key] is objects.get(key):
+                if key in objects and changed[key] is objects[key]:
                     changed[key], kept = _edited(old[key], changed[key], kept)
                 else:
                     changed[key] = _as_assigned(changed[key])
@@ -89,6 +88,12 @@ def apply_function(config: Any, function: Function) -> tuple[Any, bool]:
             vars(now[-1])[LENGTH] = was[-1].get(LENGTH)
         _write(result, before, ropes, stated)
     return result, is_changed
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """A new None counts: at the top of a multimodal config, it removes the scaling below."""
+    keys = (*ROPE_KEYS, LENGTH, TRAINED)
+    return {k: new.get(k) for k in keys if new.get(k) != old.get(k) or (k in new and k not in old)}
 
 
 def _edited(old: Any, new: Any, kept: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:

@@ -38,7 +38,7 @@ def read(section: Any) -> Ropes:
     attributes = vars(section)
     old, outer = _settings.split(attributes.get(OLD)), _settings.beside(attributes)
     new = _settings.split(attributes.get(NEW)) if features.config_has_rope_parameters() else {}
-    if features.transformers_has_rope_parameters():
+    if features.transformers_has_rope_parameters() or is_nested_too_soon(section):
         ropes = {layer: {**outer, **each} for layer, each in (new or {ALL: {}}).items()}
     else:
         ropes = {layer: {**each, **outer} for layer, each in (old or new or {ALL: {}}).items()}
@@ -51,6 +51,15 @@ def read(section: Any) -> Ropes:
 def predates_layer_types(section: Any) -> bool:
     """Whether, beside transformers 4, its models tell their layers apart by themselves."""
     return section.model_type == "olmo3" or any(name in vars(section) for name in LOCAL_THETA)
+
+
+def is_nested_too_soon(section: Any) -> bool:
+    """Beside transformers 4, vLLM fails on such a model's settings if they are by layer type."""
+    if features.transformers_has_rope_parameters() or not features.config_has_rope_parameters():
+        return False
+    new = _settings.split(vars(section).get(NEW))
+    is_by_layer = bool(new) and ALL not in new and not vars(section).get(OLD)
+    return is_by_layer and predates_layer_types(section)
 
 
 def completed(section: Any, ropes: Ropes) -> Ropes:

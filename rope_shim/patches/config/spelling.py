@@ -81,7 +81,10 @@ def _mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
     meant, clashes = _settings.written(text)
     got = _parsed.read(section)
     was_read = features.transformers_has_rope_parameters() or not text.get(NEW)
-    if was_read and not is_stale:
+    if is_stale:
+        vars(section).pop(NEW, None)
+        right = _replaced(_parsed.read(section), meant, section)
+    elif was_read:
         right = _restored(got, meant, section.model_type)
     else:
         right = _replaced(got, meant, section)
@@ -90,9 +93,8 @@ def _mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
         each["rope_type"] == "yarn" and not {"factor", TRAINED} <= set(each)
         for each in got.values()
     )
-    is_nested_too_soon = not was_read and ALL not in got and section.model_type == "olmo3"
     is_same = _settings.effect(right) == _settings.effect(got)
-    has_acted = not is_same or is_incomplete or is_nested_too_soon
+    has_acted = not is_same or is_incomplete or _parsed.is_nested_too_soon(section)
     if has_acted or is_stale:
         _parsed.write(config, right := _parsed.completed(section, right))
     if not has_acted:

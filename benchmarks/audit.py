@@ -5,8 +5,9 @@ import time
 
 import torch
 
-from rope_shim.probing.fixtures import checkpoints, speculating
-from rope_shim.probing.switches import switched_off
+from rope_shim.harness import speculating
+from rope_shim.harness.switches import switched_off
+from rope_shim.probing.fixtures import checkpoints
 
 LIMIT = 0.05
 EXPERTS, INNER = 32, 16384  # 4 MB a matrix, where DeepSeek-V3 has 15 MB

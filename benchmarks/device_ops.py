@@ -10,11 +10,13 @@ from functools import partial
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from rope_shim.harness import models, world
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched
 from rope_shim.host.device import current_device
 from rope_shim.probing.child import prepare_vllm
-from rope_shim.probing.fixtures import ascend, testbed
+from rope_shim.probing.fixtures import ascend
 from rope_shim.probing.fixtures.op_count import count_ops
-from rope_shim.probing.switches import switched
 
 LAYERS, TOKENS, HEAD = 28, 8, 128
 MROPE = {"mrope_section": [16, 24, 24]}
@@ -52,16 +54,16 @@ def prepare(rope, positions):
 def count(settings, neox):
     on_npu = current_device() == "npu"
     with ExitStack() as stack:
-        ops = stack.enter_context(ascend.fresh_worker() if on_npu else testbed.vllm_context("all"))
+        ops = stack.enter_context(ascend.fresh_worker() if on_npu else world.vllm_context("all"))
         if on_npu:
             ascend.allocate_buffer(ops, HEAD, torch.float16)
-        rope = testbed.make_rope(HEAD, 64, settings, neox=neox, dtype=torch.float16)
+        rope = models.make_rope(HEAD, 64, settings, neox=neox, dtype=torch.float16)
         for home, name in kernels():
             counted = partial(as_one_op, getattr(home, name))
-            stack.enter_context(testbed.replaced(home, name, counted))
+            stack.enter_context(replaced(home, name, counted))
         shape = (3, TOKENS) if settings else (TOKENS,) if on_npu else (1, TOKENS)
-        positions = testbed.spread_positions(64, *shape)
-        query, key = (testbed.noise(TOKENS, heads * HEAD).half() for heads in (4, 2))
+        positions = world.spread_positions(64, *shape)
+        query, key = (world.noise(TOKENS, heads * HEAD).half() for heads in (4, 2))
         prepare(rope, positions)
         with ascend.forward_pass(), count_ops() as counts:
             for _ in range(LAYERS):

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rope_shim.bootstrap import activate
 from rope_shim.compat.features import rotary_module
-from rope_shim.probing.fixtures import testbed
+from rope_shim.harness import models, world
 
 LAYERS, QUERY_HEADS, KEY_HEADS, HEAD = 28, 28, 4, 128
 WIDTHS = [QUERY_HEADS * HEAD, KEY_HEADS * HEAD, KEY_HEADS * HEAD]
@@ -24,9 +24,9 @@ def make_pass(tokens, compiled):
     """One forward pass: every layer turns its q and k, which are views of one qkv."""
     from vllm.forward_context import override_forward_context
 
-    with testbed.vllm_context("none" if compiled else "all"):
+    with world.vllm_context("none" if compiled else "all"):
         parameters = {"mrope_section": [16, 24, 24], "rope_theta": 1e6}
-        rope = testbed.make_rope(HEAD, 32768, parameters, dtype=torch.bfloat16)
+        rope = models.make_rope(HEAD, 32768, parameters, dtype=torch.bfloat16)
     positions = torch.randint(32768, (3, tokens + 1))[:, :tokens]
     query, key, _ = torch.randn(tokens, sum(WIDTHS)).bfloat16().split(WIDTHS, dim=1)
     if compiled:
@@ -104,7 +104,7 @@ def scaling():
 
 def main():
     torch.set_num_threads(1)
-    with testbed.vllm_context():
+    with world.vllm_context():
         rotary_module()
     print("mode      tokens   stock us   shim us   ratio   floor us   floors  at most   (a layer)")
     with torch.inference_mode():

@@ -4,8 +4,9 @@ import sys
 import time
 import timeit
 
-from rope_shim.probing.fixtures import media, testbed
-from rope_shim.probing.switches import switched_off
+from rope_shim.harness import prompts, world
+from rope_shim.harness.switches import switched_off
+from rope_shim.probing.fixtures import media
 
 LIMIT = 1.2
 HOUR = 3600  # frames of tokens, at two of the file's in each second
@@ -15,13 +16,13 @@ def builder(family, frames):
     omni, pruned = family == "qwen3_omni_moe", family == "qwen2_5_vl"
     config = media.toy_config("qwen2_vl" if omni else family)
     vars(config).update(audio_token_id=7, position_id_per_seconds=13)
-    prompt = media.compose(config, [20, media.Video(frames, 8, 8), 20])
+    prompt = prompts.compose(config, [20, prompts.Video(frames, 8, 8), 20])
     if pruned:
         (item,) = prompt.items
         item.length //= 2
         del prompt.tokens[item.offset : item.offset + item.length]
     model = media.model_class(family)
-    return lambda: media.positions(model, config, prompt, video_pruning_rate=0.5 * pruned)
+    return lambda: prompts.positions(model, config, prompt, video_pruning_rate=0.5 * pruned)
 
 
 def seconds(build):
@@ -45,5 +46,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with testbed.vllm_context():
+    with world.vllm_context():
         sys.exit(main())

@@ -8,9 +8,10 @@ import time
 
 import torch
 
-from rope_shim.compat.get_rope import get_rope
-from rope_shim.probing.fixtures import configs, testbed, world
-from rope_shim.probing.switches import switched_off
+from rope_shim.harness import configs, world
+from rope_shim.harness.models import get_rope
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched_off
 
 SERVED = 32768
 TRAINED = "original_max_position_embeddings"
@@ -52,7 +53,7 @@ def measure(config, model, served):
     document = {**configs.LLAMA, "max_position_embeddings": model[1]}
     parsed = configs.parse(document)
     parsed.max_model_len = served
-    with testbed.replaced(config, "model_config", parsed):
+    with replaced(config, "model_config", parsed):
         return in_a_fork(*model)
 
 

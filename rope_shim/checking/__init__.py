@@ -1,1 +1,4 @@
-"""The logic of `rope-shim check`. Only the modules that its child process loads import torch."""
+"""`rope-shim check`. A model passes through `read`, `scores` and `draft`, in that order.
+
+`table` is what `scores` falls back on. No folder imports a later one.
+"""

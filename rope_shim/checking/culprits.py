@@ -8,10 +8,9 @@ from typing import Any
 import rope_shim
 from rope_shim.bootstrap import ENGINE
 from rope_shim.core.patch import FIX
-from rope_shim.core.plan import make_plan
+from rope_shim.core.plan import how_to_turn_on, make_plan
 from rope_shim.core.settings import DISABLE, ENABLE, Settings
-from rope_shim.probing.switches import switched, switched_off
-from rope_shim.probing.verdict import how_to_turn_on
+from rope_shim.harness.switches import switched, switched_off
 
 Observe = Callable[[], Any]
 

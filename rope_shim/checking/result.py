@@ -2,12 +2,39 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
-from rope_shim.checking.compare import Comparison
-from rope_shim.checking.diagnosis import Fault
-
 MODEL, TABLE = "model", "table"
+THETA, PAIRING, WIDTH, SCALE, LENGTH, CRASH = "theta pairing width scale length crash".split()
+
+
+class NotCompared(Exception):
+    """Says why no verdict can be given. It is no fault of the rope."""
+
+
+def tolerance(position: int) -> float:
+    """vLLM and transformers both work out angles in float32, whose error grows with position."""
+    return 1e-3 + 1e-7 * position
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: str
+    detail: str
+    layers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    right: bool
+    errors: tuple[float, ...] = ()  # at each position, against transformers' reading
+    differences: tuple[str, ...] = ()  # the deliberate ones that account for those errors
+    failure: str = ""
+
+    @property
+    def worst(self) -> float:
+        return max(self.errors, default=math.inf)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rope_shim import __version__
+from rope_shim.checking.read.files import parse_json
+from rope_shim.checking.read.limits import BadInput
+from rope_shim.checking.read.serve_line import ServeLine
 from rope_shim.cli import terminal
 from rope_shim.cli.common import UsageError, heading, report_problems
 from rope_shim.core.errors import ShimError, printable
@@ -20,7 +23,6 @@ from rope_shim.core.settings import Settings
 REPORT_FORMAT = 1
 SIDES = ("stock", "patched")
 ALWAYS_UNCHECKED = "the device's kernels (see verify)"
-AUTO = ("auto", "-1")
 METHODS = {
     "model": "each layer's attention scores, against transformers",
     "table": "only the rope's table, against a float64 reference",
@@ -30,10 +32,8 @@ METHODS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a folder, a config.json or a hub id")
-    parser.add_argument(
-        "--max-model-len", type=_length, metavar="N", help="as for vLLM, such as 32768, 32K or auto"
-    )
-    parser.add_argument("--hf-overrides", default="{}", metavar="JSON", help="as for vLLM")
+    parser.add_argument("--max-model-len", metavar="N", help="as for vLLM")
+    parser.add_argument("--hf-overrides", metavar="JSON", help="as for vLLM")
     parser.add_argument("--strict", action="store_true", help="exit 1 on `unchecked` as well")
     parser.epilog = "Any other flag is read as `vllm serve` reads it. No remote code is ever run."
     parser.add_argument(
@@ -42,18 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from rope_shim.checking import limits, runner, source  # they would slow the other commands
+    from rope_shim.checking import runner  # asyncio would slow the other commands
 
     plan = make_plan(Settings.read())
     if options.plot:
         _require_plottable(options.plot)
     try:
-        request = _request(options, source.parse_json(options.hf_overrides, "--hf-overrides"))
-        runner.refuse_early(**request)
+        runner.refuse_early(options.model, options.flags, _glimpsed(options))
         if "vllm" not in plan.packages:
             raise ShimError("check needs vLLM, which is not installed")
-        answer = runner.ask_vllm(request, terminal.progress)
-    except limits.BadInput as error:
+        answer = runner.ask_vllm(options.model, _flags(options), terminal.progress)
+    except BadInput as error:
         raise UsageError(printable(str(error))) from None
     except ShimError as error:
         raise ShimError(printable(str(error))) from None
@@ -72,24 +71,18 @@ def run(options: argparse.Namespace) -> int:
     return int(report["patched"] in failing or bool(plan.problems))
 
 
-def _request(options: argparse.Namespace, overrides: dict[str, Any]) -> dict[str, Any]:
-    flags, known = list(options.flags), {"hf_overrides": overrides} if overrides else {}
-    if options.max_model_len in AUTO:
-        flags.append(f"--max-model-len={options.max_model_len}")
-    elif options.max_model_len:
-        known["max_model_len"] = options.max_model_len
-    return {"model": options.model, "flags": flags, "options": known}
+def _flags(options: argparse.Namespace) -> list[str]:
+    ours = {"--max-model-len": options.max_model_len, "--hf-overrides": options.hf_overrides}
+    return [*(f"{flag}={value}" for flag, value in ours.items() if value), *options.flags]
 
 
-def _length(text: str) -> int | str:
-    """vLLM's suffixes: k and m are powers of 1,000, K and M of 1,024."""
-    if text.lower() in AUTO:
-        return text.lower()
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", text)
-    units = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
-    if not match or (length := int(float(match[1]) * units[match[2]])) < 1:
-        raise argparse.ArgumentTypeError("must be a positive number of tokens")
-    return length
+def _glimpsed(options: argparse.Namespace) -> ServeLine:
+    """Only to refuse at once what is plainly bad. The flags are vLLM's to read."""
+    length = options.max_model_len or ""
+    overrides = parse_json(options.hf_overrides or "{}", "--hf-overrides")
+    return ServeLine(
+        {"hf_overrides": overrides, "max_model_len": length.isdecimal() and float(length)}
+    )
 
 
 def _require_plottable(path: Path) -> None:

@@ -20,7 +20,7 @@ from rope_shim.cli.redact import redact
 from rope_shim.core.errors import printable
 from rope_shim.core.packages import find_package
 from rope_shim.core.patch import SPEED_UP, WARNING
-from rope_shim.core.plan import Plan, Prediction, make_plan
+from rope_shim.core.plan import Plan, Prediction, how_to_turn_on, make_plan
 from rope_shim.core.settings import Settings
 from rope_shim.probing import verdict
 from rope_shim.probing.finding import ABSENT, RIGHT, WRONG, Finding
@@ -90,7 +90,7 @@ def _result(plan: Plan, prediction: Prediction, stock: Run, patched: Run) -> dic
     not_run = Finding(ABSENT, detail=f"{missing_package(plan, patch_id)} is not installed")
     before, after = stock.findings.get(patch_id, not_run), patched.findings.get(patch_id, not_run)
     state, reason = patched.states.get(patch_id, (prediction.forecast.value, prediction.reason))
-    turn_on = verdict.how_to_turn_on(plan, patch_id) if after.outcome == WRONG else ""
+    turn_on = how_to_turn_on(plan, patch_id) if after.outcome == WRONG else ""
     return {
         **prediction.as_json(),
         "kind": prediction.patch.kind,

@@ -26,7 +26,6 @@ from rope_shim.rotary.spec import RopeSpec
 
 __all__ = ["Call", "Phase", "on_get_rope"]  # `Call` is documented under this module's name
 
-_SHARE = "partial_rotary_factor"
 _being_built: ContextVar[RopeSpec | None] = ContextVar("rope being built", default=None)
 
 
@@ -171,22 +170,6 @@ class Refill:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with holding(_being_built, self.spec), Resizing(self.rows):
             return self.compute(*args, **kwargs)
-
-
-def get_rope(
-    head_size: int, max_position: int, parameters: dict[str, Any], *, neox: bool, dtype: Any
-) -> Any:
-    """Calls `get_rope` with settings spelled as transformers 5 spells `rope_parameters`."""
-    settings = {"rope_type": "default", "rope_theta": 10000, **parameters}
-    call = {"max_position": max_position, "is_neox_style": neox, "dtype": dtype}
-    if features.get_rope_takes_width():
-        call.update({"rotary_dim": head_size, _SHARE: settings.get(_SHARE, 1.0)})
-    if features.get_rope_takes_rope_parameters():
-        call.update(rope_parameters=settings)
-    else:
-        settings.pop(_SHARE, None)
-        call.update(base=settings.pop("rope_theta"), rope_scaling=settings)
-    return features.rotary_module().get_rope(head_size, **call)
 
 
 def cached_ropes() -> dict[Any, Any]:

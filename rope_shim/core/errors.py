@@ -21,6 +21,10 @@ class StandDown(Exception):
     """Raised by a patch's `apply` when this install does not need it. Not a failure."""
 
 
+class NotApplicable(Exception):
+    """Raised in a probe when this install lacks the feature that it checks."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A clause that suggests the nearest choice, or nothing when there are no choices."""
     import difflib

@@ -11,7 +11,7 @@ from typing import Any
 
 from rope_shim.core import schema
 from rope_shim.core.errors import did_you_mean
-from rope_shim.core.patch import Hook, Patch
+from rope_shim.core.patch import SHIPPED, Hook, Patch
 from rope_shim.core.shipped import manifest_path
 from rope_shim.core.tomlfile import TomlFile
 
@@ -47,7 +47,7 @@ def builtin() -> dict[str, Patch]:
     file = TomlFile.read(manifest_path())
     newest = file.data.pop("newest")
     for patch_id, entry in file.data["patches"].items():
-        entry["module"] = "rope_shim.patches." + patch_id.replace("-", "_")
+        entry["module"] = SHIPPED + patch_id.replace("-", "_")
         _fill_in_newest(entry, newest)
     return _overlay({}, file)
 

@@ -19,6 +19,7 @@ EVIDENCE = {
     "none": "not stated",
 }
 FIX, SPEED_UP, WARNING = KINDS = ("fix", "speed-up", "warning")
+SHIPPED = "rope_shim.patches."
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Patch:
     test: str = ""
     upstream: str = ""
     links: tuple[str, ...] = ()
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.module.startswith(SHIPPED)
 
     def function_for(self, module: str) -> str:
         """The name of the function that patches this module."""

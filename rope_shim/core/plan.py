@@ -236,3 +236,20 @@ def _is_due(hook: Hook, packages: dict[str, Package]) -> bool:
     if owner is None or owner.release is None:
         return locate(hook.module) is not None
     return owner.within(hook.releases)
+
+
+def how_to_turn_on(plan: Plan, patch_id: str) -> str:
+    """The change of settings that would apply this patch; empty if it is on, or none would."""
+    blocked = [each for each in _with_needs(plan, patch_id) if not plan.predictions[each].active]
+    if not blocked or not all(plan.predictions[each].forcible for each in blocked):
+        return ""
+    if any(CONFIG in plan.predictions[each].reason for each in blocked) and plan.bad_settings:
+        return f"repair the file in {CONFIG}"
+    if disabled := [each for each in blocked if plan.settings.disables(each)]:
+        return f"take {', '.join(disabled)} out of {DISABLE}"
+    return f"{ENABLE}={','.join(dict.fromkeys([*plan.settings.enable, *blocked]))}"
+
+
+def _with_needs(plan: Plan, patch_id: str) -> list[str]:
+    needs = plan.predictions[patch_id].patch.needs
+    return [*(each for needed in needs for each in _with_needs(plan, needed)), patch_id]

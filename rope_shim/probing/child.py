@@ -9,9 +9,10 @@ from rope_shim.bootstrap import ENGINE
 from rope_shim.core.patch import Patch
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
+from rope_shim.harness import vendors
+from rope_shim.harness.process import Send
 from rope_shim.host.device import current_device
 from rope_shim.probing.finding import ABSENT, Finding, run_probe
-from rope_shim.probing.process import Send
 
 
 def run(patch_ids: list[str], send: Send) -> None:
@@ -30,7 +31,7 @@ def prepare_vllm() -> None:
     """Before any probe, so that none depends on which ran before it."""
     importlib.import_module("vllm.config")
     importlib.import_module("vllm.platforms")
-    importlib.import_module("rope_shim.probing.fixtures.vendors").register_ropes()
+    vendors.register_ropes()
     ENGINE.audit()  # as a worker does, once its plugins are in
 
 

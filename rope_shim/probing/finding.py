@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from rope_shim.core.errors import describe
+from rope_shim.core.errors import NotApplicable, describe
 from rope_shim.core.patch import Patch
 
 RIGHT, WRONG, ABSENT, CRASHED, HUNG = "right", "wrong", "absent", "crashed", "hung"
@@ -36,10 +37,6 @@ class Finding:
         return {"outcome": self.outcome, "error": self.error, "detail": self.detail}
 
 
-class NotApplicable(Exception):
-    """This install does not have the feature that the probe checks."""
-
-
 class _Defect(Exception):
     pass
 
@@ -57,27 +54,36 @@ Probe = Callable[[], Finding]
 
 
 def in_vllm(custom_ops: str = "none") -> Callable[[Probe], Probe]:
-    """Runs a probe inside `testbed.vllm_context`, which is imported only then."""
+    """Lets a probe build ropes and layers. With "all" they take the device's kernels."""
 
     def decorate(probe: Probe) -> Probe:
         @functools.wraps(probe)
         def in_context() -> Finding:
-            from rope_shim.probing.fixtures import testbed, vendors
+            # A private patch has its probe beside its fix, so a server runs the decorator.
+            from rope_shim.harness import stubs, vendors, world
 
-            with testbed.vllm_context(custom_ops), vendors.with_vllms_defaults():
-                return probe()
+            with world.vllm_context(custom_ops), vendors.with_vllms_defaults():  # noqa: SIM117
+                with world.as_only_rank(), stubs.without_kernels():
+                    return probe()
 
         return in_context
 
     return decorate
 
 
+def probe_of(patch: Patch) -> Probe:
+    """A private patch brings its own. Ours lie apart, so that no server loads them."""
+    if not patch.is_shipped:
+        if not hasattr(module := patch.load(), "probe"):
+            raise NotApplicable("the patch has no probe")
+        return cast(Probe, module.probe)
+    prefix, name = patch.module.split(".")[-2:]
+    return cast(Probe, getattr(importlib.import_module(f"rope_shim.probing.probes.{prefix}"), name))
+
+
 def run_probe(patch: Patch) -> Finding:
     try:
-        module = patch.load()
-        if not hasattr(module, "probe"):
-            return Finding(ABSENT, detail="the patch has no probe")
-        finding = module.probe()
+        finding = probe_of(patch)()
         if not isinstance(finding, Finding):
             raise TypeError(f"probe() returned {type(finding).__name__}, not a Finding")
     except NotApplicable as reason:

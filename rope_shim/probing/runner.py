@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from rope_shim.core.packages import locate
 from rope_shim.core.settings import DISABLE
-from rope_shim.probing import process
+from rope_shim.harness import process
 from rope_shim.probing.finding import CRASHED, HUNG, Finding
 
 _IMPORT_TIMEOUT = 300.0

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from rope_shim.core.patch import FIX
-from rope_shim.core.plan import Forecast, Plan, Prediction
-from rope_shim.core.settings import CONFIG, DISABLE, ENABLE
+from rope_shim.core.plan import Forecast, Prediction
 from rope_shim.probing.finding import ABSENT, CRASHED, HUNG, RIGHT, Finding
 
 FIXED, NOT_NEEDED, STILL_WRONG, MADE_WORSE = "fixed", "not needed", "still wrong", "made worse"
@@ -31,20 +30,3 @@ def judge(prediction: Prediction, before: Finding, after: Finding, in_place: boo
     if not in_place and prediction.patch.kind != FIX:
         return OPTIONAL
     return STILL_WRONG
-
-
-def how_to_turn_on(plan: Plan, patch_id: str) -> str:
-    """The change of settings that would apply this patch; empty if it is on, or none would."""
-    blocked = [each for each in _with_needs(plan, patch_id) if not plan.predictions[each].active]
-    if not blocked or not all(plan.predictions[each].forcible for each in blocked):
-        return ""
-    if any(CONFIG in plan.predictions[each].reason for each in blocked) and plan.bad_settings:
-        return f"repair the file in {CONFIG}"
-    if disabled := [each for each in blocked if plan.settings.disables(each)]:
-        return f"take {', '.join(disabled)} out of {DISABLE}"
-    return f"{ENABLE}={','.join(dict.fromkeys([*plan.settings.enable, *blocked]))}"
-
-
-def _with_needs(plan: Plan, patch_id: str) -> list[str]:
-    needs = plan.predictions[patch_id].patch.needs
-    return [*(each for needed in needs for each in _with_needs(plan, needed)), patch_id]

@@ -10,11 +10,13 @@ import torch_npu
 from rope_shim.compat.ascend import is_310p
 from rope_shim.compat.features import rotary_module
 from rope_shim.core.packages import find_package
+from rope_shim.harness import models, world
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched
 from rope_shim.patches import _shared_rows
 from rope_shim.probing import reference
-from rope_shim.probing.fixtures import ascend, testbed
+from rope_shim.probing.fixtures import ascend
 from rope_shim.probing.fixtures.op_count import count_ops
-from rope_shim.probing.switches import switched
 
 RELEASE = find_package("vllm_ascend").release.minor
 on_310p = pytest.mark.skipif(torch_npu.chip() != "310P", reason="another chip")
@@ -48,7 +50,7 @@ def run_widths(head, width, *, neox=True, thetas=(10000,), yarn=False, **options
             cls = getattr(ops, "AscendYaRNRotaryEmbedding", stock)
             build = partial(cls, scaling_factor=1, dtype=torch.float16)
         ropes = [build(head, width, 64, theta, neox) for theta in thetas]
-        positions, query = torch.arange(3, 8), testbed.noise(5, 2 * head).half()
+        positions, query = torch.arange(3, 8), world.noise(5, 2 * head).half()
         ascend.prepare_plain(ropes[0], positions)
         for rope in ropes:
             got, _ = rope(positions, query.clone(), query.clone(), **options)
@@ -162,7 +164,7 @@ def test_compiled_agrees_with_eager(kind, neox):
         torch.compiler.reset()
         compiled, query = (
             torch.compile(rope, fullgraph=True, backend="eager"),
-            testbed.noise(5, 128).half(),
+            world.noise(5, 128).half(),
         )
         for _ in range(2):
             prepare(positions.add_(3))
@@ -177,8 +179,8 @@ def test_the_vendors_yarn_class_takes_what_the_yarn_patches_pass_on(gain):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, **gain}
     with ascend.fresh_worker() as ops:
         name, vendors = "YaRNScalingRotaryEmbedding", ops.AscendYaRNRotaryEmbedding
-        with testbed.replaced(rotary_module(), name, vendors):
-            rope = testbed.make_rope(128, 64, yarn)
+        with replaced(rotary_module(), name, vendors):
+            rope = models.make_rope(128, 64, yarn)
     assert type(rope) is vendors
     assert float(rope.cos_sin_cache[0, 0]) == pytest.approx(gain.get("attention_factor", 1))
 
@@ -191,7 +193,7 @@ def test_a_graph_with_a_dynamic_batch_gathers_for_positions_that_were_not_prepar
         torch.compiler.reset()
         compiled = torch.compile(rope, fullgraph=True, backend="eager")
         ascend.prepare_plain(rope, torch.arange(5))
-        positions, query = torch.arange(5) + 9, testbed.noise(5, 128).half()
+        positions, query = torch.arange(5) + 9, world.noise(5, 128).half()
         inputs = positions, query.clone(), query.clone()
         for each in inputs:
             torch._dynamo.mark_dynamic(each, 0)

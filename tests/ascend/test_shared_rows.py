@@ -3,10 +3,11 @@
 import pytest
 import torch
 
+from rope_shim.harness import world
+from rope_shim.harness.switches import switched
 from rope_shim.probing import reference
-from rope_shim.probing.fixtures import ascend, testbed
+from rope_shim.probing.fixtures import ascend
 from rope_shim.probing.fixtures.op_count import count_ops
-from rope_shim.probing.switches import switched
 
 FREQS = reference.frequencies(128, 1e4)
 LAUNCH_ALONE = {"npu_apply_rotary_pos_emb": 1}
@@ -26,7 +27,7 @@ def build():
 
 def layer(rope, positions):
     """Checks the result, and gives the ops that it took."""
-    query = testbed.noise(len(positions), 256).half()
+    query = world.noise(len(positions), 256).half()
     call = query.clone(), query.clone()
     with count_ops() as ops:
         got, _ = rope(positions, *call)

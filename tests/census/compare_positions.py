@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from rope_shim.probing.fixtures import media, testbed
+from rope_shim.harness import models
+from rope_shim.probing.reference.positions import differences
 
 THINKERS = {"qwen2_5_omni": "Qwen2_5Omni", "qwen3_omni_moe": "Qwen3OmniMoe"}
 
@@ -16,8 +17,8 @@ def reference_model(document):
     config = transformers.AutoConfig.for_model(**json.loads(json.dumps(document)))
     if prefix := THINKERS.get(config.model_type):
         thinker = getattr(transformers, f"{prefix}ThinkerForConditionalGeneration")
-        return testbed.hollow(thinker, config=config.thinker_config, spatial_merge_size=2)
-    return testbed.hollow(transformers.MODEL_MAPPING[type(config)], config=config)
+        return models.hollow(thinker, config=config.thinker_config, spatial_merge_size=2)
+    return models.hollow(transformers.MODEL_MAPPING[type(config)], config=config)
 
 
 def token_types(config, ids):
@@ -56,7 +57,7 @@ def verdict(model, seen):
     if wrong is None:
         # Qwen3-Omni's reference keeps fractions of a position, which a table has no rows for.
         want = expected(model, seen).long()
-        wrong = media.differences(torch.tensor(seen["positions"]), seen["delta"], want)
+        wrong = differences(torch.tensor(seen["positions"]), seen["delta"], want)
     return ["wrong", "positions", wrong] if wrong else ["right"]
 
 

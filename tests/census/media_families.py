@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from random import Random
 
-from rope_shim.probing.fixtures.media import Image, Video
-from rope_shim.probing.fixtures.processors import PATCHES, PIXELS, QWEN2_5_VL
+from rope_shim.harness.processors import PATCHES, PIXELS, QWEN2_5_VL
+from rope_shim.harness.prompts import Image, Video
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ import traceback
 from functools import partial
 from pathlib import Path
 
-from rope_shim.checking import diagnosis, served
-from rope_shim.checking.observation import NotCompared
-from rope_shim.probing.fixtures import vendors, world
+from rope_shim.checking.blame import RopeFailure, blamed
+from rope_shim.checking.result import CRASH, LENGTH, NotCompared
+from rope_shim.checking.scores import diagnosis
+from rope_shim.checking.scores.in_vllm import VllmModel, read_weights
+from rope_shim.harness import configs, vendors, world
 
 
 def architectures():
@@ -31,26 +33,26 @@ def architectures():
 def outcome(vllm_config, folder, weights, positions, form, readings, earlier):
     _, document, overrides = form
     try:
-        with served.blamed("read the config"):
+        with blamed("read the config"):
             options = {"hf_overrides": overrides} if overrides else {}
-            model_config = served.parse(
-                document, folder, max_model_len=positions[-1] + 1, **options
+            model_config = configs.parse_in(
+                folder, document, max_model_len=positions[-1] + 1, **options
             )
         # Two forms that vLLM parses alike give the same model.
         parsed = repr([vars(model_config.hf_config), vars(model_config.hf_text_config)])
         if parsed not in earlier:
-            model = served.Served(vllm_config, model_config, positions)
+            model = VllmModel(vllm_config, model_config, positions)
             model.build()
             model.load(weights)
             control = partial(model.run, control=True)
             faults = diagnosis.judge(model.run(), control, readings, positions).faults
             earlier[parsed] = ["wrong", faults[0].cause, faults[0].detail] if faults else ["right"]
         return earlier[parsed]
-    except (served.RopeFailure, NotCompared) as error:
+    except (RopeFailure, NotCompared) as error:
         traceback.print_exc()
         if isinstance(error, NotCompared):
             return ["not compared", "", str(error)]
-        return ["wrong", diagnosis.LENGTH if error.out_of_range else diagnosis.CRASH, str(error)]
+        return ["wrong", LENGTH if error.out_of_range else CRASH, str(error)]
 
 
 def observe(vllm_config, source, folder):
@@ -58,7 +60,7 @@ def observe(vllm_config, source, folder):
     if not isinstance(found, dict):
         return found and {"plain": ["not compared", "", found]}
     shutil.copy(source / "model.safetensors", folder)
-    weights, outcomes = served.read_weights(source), {}
+    weights, outcomes = read_weights(source), {}
     for variant, (forms, readings) in found.items():
         earlier = {}
         for form in forms:

@@ -6,10 +6,11 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from rope_shim.checking import served
+from rope_shim.checking.blame import cause_of
 from rope_shim.core.errors import describe
+from rope_shim.harness import processors, prompts, world
 from rope_shim.probing import NotApplicable
-from rope_shim.probing.fixtures import media, processors, pruning, world
+from rope_shim.probing.fixtures import media, pruning
 from tests.census import media_families as families
 
 
@@ -35,7 +36,7 @@ def numbered(architecture, config, prompt, parts):
         "use_audio_in_video": any(isinstance(part, families.Film) for part in parts),
     }
     try:
-        positions, delta = media.positions(
+        positions, delta = prompts.positions(
             registered(architecture).load_model_cls(), config, prompt
         )
     except Exception as error:
@@ -65,7 +66,7 @@ def through_processor(architecture, family):
 def through_builder(architecture, like):
     config, found = media.toy_config(like), {}
     prompts = {
-        name: (media.compose(config, parts), parts)
+        name: (prompts.compose(config, parts), parts)
         for name, parts in families.prompts(["image"]).items()
     }
     config.im_patch_id, config.spatial_conv_size, config.temporal_conv_size = (
@@ -101,7 +102,7 @@ def main(output):
                     seen[architecture] = route(architecture, table[architecture])
                 except Exception as error:
                     traceback.print_exc()
-                    seen[architecture] = {"failure": served.cause_of(error)}
+                    seen[architecture] = {"failure": cause_of(error)}
         seen["Qwen2_5_VLForConditionalGeneration"]["prompts"].update(pruned())
     Path(output).write_text(json.dumps(seen))
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from rope_shim.checking import config, miniature
+from rope_shim.checking.read import rope_settings, spellings
+from rope_shim.checking.scores import shrinking
 from tests.census import published
 
 CONTEXT, TRAINED = 4096, 1024
@@ -52,27 +53,27 @@ def variants(architecture):
         document[key] = (
             {**document[key], **value} if isinstance(document.get(key), dict) and value else value
         )
-    text = config.text_config(document)
+    text = spellings.text_config(document)
     family = text.get("model_type", "").removesuffix("_text")
     text = {**_few_layers(text), **published.KEYS.get(family, {})}
-    if config.text_key(document) and (inner := MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(family)):
+    if spellings.text_key(document) and (inner := MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(family)):
         text.update({"architectures": [inner]} if family == text["model_type"] else {})
-    document = config.with_text(document, text)
-    document = miniature.shrink(document, miniature.changes_for(text))
-    text.update(miniature.changes_for(text))
+    document = spellings.with_text(document, text)
+    document = shrinking.shrink(document, shrinking.changes_for(text))
+    text.update(shrinking.changes_for(text))
     text.update({key: CONTEXT for key in ("max_position_embeddings", "n_positions") if key in text})
     text.update({key: TRAINED for key in ("original_max_position_embeddings",) if key in text})
     for key in ("rope_theta", "rope_scaling"):
         text.pop(key, None)
     if "rope_parameters" not in text:
-        return {"plain": [Form("as saved", config.with_text(document, text))]}
+        return {"plain": [Form("as saved", spellings.with_text(document, text))]}
 
     own = _scaling_of(text, family)
     plain = _made_plain(text, family if document.get("vision_config") or "omni" in family else "")
     texts = {"plain": plain, "yarn": _scaled(plain, YARN)}
     if own:
         texts["own scaling"] = _scaled(plain, own)
-    if not config.text_key(document):  # a wrapper's language model has its own architecture
+    if not spellings.text_key(document):  # a wrapper's language model has its own architecture
         texts.update(_other_settings(plain))
     found = {}
     for name, each in texts.items():
@@ -127,7 +128,7 @@ def _scaling_of(text, family):
         own.update({"factor": CONTEXT / TRAINED} if own["rope_type"] == "yarn" else {})
     own.pop("max_position_embeddings", None)
     if own.get("rope_type") == "longrope":
-        pairs = range(config.read_shape(text, "", rope)[1] // 2)
+        pairs = range(rope_settings.read_shape(text, "", rope)[1] // 2)
         own.update(short_factor=[1 + n / 50 for n in pairs], long_factor=[1.5 + n for n in pairs])
     return own
 
@@ -164,10 +165,10 @@ def _other_settings(plain):
 
 def _spellings(document, text):
     """Transformers 5's, then 4's if that can say the same."""
-    forms = [Form("spelling 5", config.with_text(document, text))]
+    forms = [Form("spelling 5", spellings.with_text(document, text))]
     kind, rope = text.get("model_type", ""), dict(_global_rope(text))
     old = {key: each for key, each in text.items() if key != "rope_parameters"}
-    if config.is_per_layer(text):
+    if spellings.is_per_layer(text):
         if kind.startswith("gemma3"):
             old["rope_local_base_freq"] = text["rope_parameters"]["sliding_attention"]["rope_theta"]
         elif kind != "olmo3":
@@ -180,7 +181,7 @@ def _spellings(document, text):
     if kind == "phi3" and rope["type"] == "longrope":
         del rope["original_max_position_embeddings"]
     old["rope_scaling"] = None if rope == {"type": "default"} else rope
-    whole = config.with_text(document, old)
+    whole = spellings.with_text(document, old)
     if document["model_type"] in ("qwen2_vl", "qwen2_5_vl"):  # published with no text_config
         whole = {**old, **{key: each for key, each in whole.items() if key != "text_config"}}
     return [*forms, Form("spelling 4", whole)]

@@ -4,9 +4,10 @@ import pickle
 import sys
 from pathlib import Path
 
-from rope_shim.checking import config, oracle
-from rope_shim.checking.observation import NotCompared
-from rope_shim.checking.specs import read_specs
+from rope_shim.checking.read import rope_settings, spellings
+from rope_shim.checking.read.rope_specs import read_specs
+from rope_shim.checking.result import NotCompared
+from rope_shim.checking.scores import in_transformers
 from rope_shim.core.errors import describe
 from tests.census import variants
 
@@ -19,9 +20,9 @@ def answers(architecture, folder):
     for name, forms in variants.variants(architecture).items():
         document = forms[0].document
         try:
-            model = oracle.Oracle(document)
-            filled = oracle.text_part(oracle.parse(document)).to_dict()
-            specs = read_specs(config.text_config(document), filled, variants.CONTEXT)
+            model = in_transformers.TransformersModel(document)
+            filled = in_transformers.text_part(in_transformers.parse(document)).to_dict()
+            specs = read_specs(spellings.text_config(document), filled, variants.CONTEXT)
             readings = model.expect(specs, POSITIONS)
             if name == "plain":
                 model.save_weights(folder)
@@ -37,8 +38,11 @@ def answers(architecture, folder):
 def means_the_same(form, filled):
     """A null `rope_scaling` leaves gpt-oss its YaRN, so transformers 4 cannot spell it plain."""
     types = (
-        {settings["rope_type"] for settings in config.read_ropes(each).values()}
-        for each in (filled, oracle.text_part(oracle.parse(form.document)).to_dict())
+        {settings["rope_type"] for settings in rope_settings.read_ropes(each).values()}
+        for each in (
+            filled,
+            in_transformers.text_part(in_transformers.parse(form.document)).to_dict(),
+        )
     )
     return next(types) == next(types)
 

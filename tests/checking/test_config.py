@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.checking import config, source
-from rope_shim.checking.config import ALL_LAYERS, TRAINED
-from rope_shim.checking.limits import BadInput
+from rope_shim.checking.read import files, rope_settings, spellings
+from rope_shim.checking.read.limits import BadInput
+from rope_shim.checking.read.rope_settings import ALL_LAYERS
+from rope_shim.checking.read.spellings import TRAINED
 
 YARN = {"factor": 4, TRAINED: 32768}
 WANT = {ALL_LAYERS: {"rope_type": "yarn", "rope_theta": 1e6, **YARN}}
@@ -15,7 +16,7 @@ FLAT = {"rope_theta": 1e6, "rope_scaling": {"type": "yarn", **YARN}}
 
 
 def ropes(document, overrides=None):
-    return config.read_ropes(config.with_overrides(document, overrides or {}))
+    return rope_settings.read_ropes(spellings.with_overrides(document, overrides or {}))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_layer_types_have_their_own_settings(document):
 
 def test_defaults_fill_in_the_base_but_never_the_scaling():
     defaults = {"rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 5e5}}
-    found = config.read_ropes({}, defaults)
+    found = rope_settings.read_ropes({}, defaults)
     assert found == {ALL_LAYERS: {"rope_type": "default", "rope_theta": 5e5}}
 
 
@@ -92,7 +93,7 @@ def test_defaults_fill_in_the_base_but_never_the_scaling():
     ],
 )
 def test_the_shape(text, shape):
-    assert config.read_shape(text, "full_attention", {"partial_rotary_factor": 0.5}) == shape
+    assert rope_settings.read_shape(text, "full_attention", {"partial_rotary_factor": 0.5}) == shape
 
 
 NAMES = st.sampled_from(
@@ -108,23 +109,23 @@ VALUES = st.recursive(
 @given(st.dictionaries(NAMES, VALUES), st.dictionaries(NAMES, VALUES, max_size=1))
 def test_any_json_is_read_into_known_types_or_refused(document, overrides):
     with contextlib.suppress(BadInput):
-        text = config.with_overrides(document, overrides)
-        config.read_length(text)
-        for layer, settings in config.read_ropes(text).items():
-            assert settings["rope_type"] in config.REQUIRED
-            head, width = config.read_shape(text, layer, settings)
+        text = spellings.with_overrides(document, overrides)
+        rope_settings.read_length(text)
+        for layer, settings in rope_settings.read_ropes(text).items():
+            assert settings["rope_type"] in rope_settings.REQUIRED
+            head, width = rope_settings.read_shape(text, layer, settings)
             assert 0 < width <= head
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_byte_order_mark_is_no_obstacle(tmp_path, encoding):
     (tmp_path / "config.json").write_text(json.dumps(FLAT), encoding=encoding)
-    assert source.read_json(source.find_config(str(tmp_path))) == FLAT
+    assert files.read_json(files.find_config(str(tmp_path))) == FLAT
 
 
 def test_weight_names_come_from_the_index_or_else_the_headers(tmp_path):
     header = json.dumps({"__metadata__": {}, "in.header": {}}).encode()
     (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
-    assert source.weight_names(str(tmp_path)) == ["in.header"]
-    (tmp_path / source.INDEX).write_text(json.dumps({"weight_map": {"in.index": "x"}}))
-    assert source.weight_names(str(tmp_path)) == ["in.index"]
+    assert files.weight_names(str(tmp_path)) == ["in.header"]
+    (tmp_path / files.INDEX).write_text(json.dumps({"weight_map": {"in.index": "x"}}))
+    assert files.weight_names(str(tmp_path)) == ["in.index"]

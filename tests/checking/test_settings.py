@@ -3,7 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.checking import config, miniature, mistral_format
+from rope_shim.checking.read import mistral_format, rope_settings, spellings
+from rope_shim.checking.scores import shrinking
 from rope_shim.patches.config import _settings
 
 THETA = st.sampled_from([1e4, 5e5, 1e6])
@@ -11,7 +12,7 @@ SCALING = st.sampled_from(
     [
         {"rope_type": "default"},
         {"type": "linear", "factor": 2.0},
-        {"rope_type": "yarn", "factor": 4.0, config.TRAINED: 1024},
+        {"rope_type": "yarn", "factor": 4.0, spellings.TRAINED: 1024},
     ]
 )
 OWN = st.fixed_dictionaries(
@@ -45,7 +46,7 @@ OVERRIDES = st.one_of(
 def test_both_readings_agree(document, overrides):
     ropes, clashes = _settings.written(document)
     (fixed,) = _settings.overridden(ropes, overrides).values()
-    (checked,) = config.read_ropes(config.with_overrides(document, overrides)).values()
+    (checked,) = rope_settings.read_ropes(spellings.with_overrides(document, overrides)).values()
     assert {"rope_type": "default", **fixed} == checked
     assert not clashes
 
@@ -62,18 +63,18 @@ def test_a_flat_override_scales_only_the_global_layers(own, scaling):
 def test_a_miniature_keeps_its_layers_its_head_and_its_rope(rope, head, heads, layers):
     sizes = {"hidden_size": head * heads, "num_attention_heads": heads, "num_hidden_layers": layers}
     text = {**rope, **sizes, "vocab_size": 150000, "n_routed_experts": 256}
-    small = miniature.shrink({"text_config": text}, miniature.changes_for(text))["text_config"]
-    assert config.read_ropes(small) == config.read_ropes(text)
-    assert config.read_shape(small, "", {}) == (head, head)
+    small = shrinking.shrink({"text_config": text}, shrinking.changes_for(text))["text_config"]
+    assert rope_settings.read_ropes(small) == rope_settings.read_ropes(text)
+    assert rope_settings.read_shape(small, "", {}) == (head, head)
     assert (small["num_hidden_layers"], small["n_routed_experts"]) == (layers, 2)
     assert small["hidden_size"] <= 2 * head
 
 
 def test_mistrals_format_means_what_transformers_calls_ministral_3():
-    yarn = {"factor": 16, config.TRAINED: 16384, "beta": 32, "alpha": 1, "apply_scale": False}
-    scale = {"beta": 0.1, config.TRAINED: 16384}
+    yarn = {"factor": 16, spellings.TRAINED: 16384, "beta": 32, "alpha": 1, "apply_scale": False}
+    scale = {"beta": 0.1, spellings.TRAINED: 16384}
     document = mistral_format.translate({"rope_theta": 1e6, "yarn": yarn, "llama_4_scaling": scale})
-    (settings,) = config.read_ropes(document).values()
+    (settings,) = rope_settings.read_ropes(document).values()
     assert document["model_type"] == "ministral3"
     assert (settings["attention_factor"], settings["llama_4_scaling_beta"]) == (1, 0.1)
     assert (settings["beta_fast"], settings["beta_slow"]) == (32, 1)

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import transformers
 
-from rope_shim.checking import served
-from rope_shim.probing.fixtures import configs, ropes, speculating, world
+from rope_shim.checking.blame import cause_of
+from rope_shim.checking.scores.in_vllm import VllmModel
+from rope_shim.harness import configs, models, speculating, world
 from tests.differential import draws, probe
 
 IS_5 = transformers.__version__.startswith("5.")
@@ -53,7 +54,7 @@ def layers_of(model):
             continue
         rope = module._modules.get("rotary_emb")
         if hasattr(rope, "cos_sin_cache"):
-            query = ropes.turn(rope, probe.POSITIONS, probe.QUERY[:, None].float())
+            query = models.turn(rope, probe.POSITIONS, probe.QUERY[:, None].float())
             scale = getattr(module, "scaling", None) or module.attn.scale
             found.append([query.flatten().tolist(), scale, len(rope.cos_sin_cache)])
         elif rope is not None:  # the Transformers back end's, which serves every layer
@@ -69,7 +70,7 @@ def observe(draw, vllm_config, folder):
     if draw.overrides or draw.edits:
         options["hf_overrides"] = draw.overrides or function_of(draw.edits)
     parsed = configs.parse_in(folder, draw.document, **options)
-    model = served.Served(vllm_config, parsed, probe.POSITIONS.tolist())
+    model = VllmModel(vllm_config, parsed, probe.POSITIONS.tolist())
     model.build()
     layers = layers_of(model.model)
     if draw.with_draft:
@@ -101,7 +102,7 @@ def main(output, count):
             try:
                 found = observe(draws.draw(number), config, folder)
             except Exception as error:
-                found = {"error": f"{type(error).__name__}: {served.cause_of(error)}"}
+                found = {"error": f"{type(error).__name__}: {cause_of(error)}"}
             seen.append({**found, "warnings": list(heard)})
     Path(output).write_text(json.dumps({"transformers": "5" if IS_5 else "4", "draws": seen}))
 

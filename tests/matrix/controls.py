@@ -6,7 +6,7 @@ import mtp_controls
 import torch
 
 from rope_shim.core.packages import locate
-from rope_shim.probing.fixtures import testbed
+from rope_shim.harness import models, world
 
 YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
 ROPES = {
@@ -25,7 +25,7 @@ def digest(*tensors):
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-@testbed.vllm_context()
+@world.vllm_context()
 def rope_digests():
     digests = {}
     for name, parameters in ROPES.items():
@@ -33,9 +33,9 @@ def rope_digests():
             if locate("vllm_ascend") and (name, neox) in CLAIMED_ON_ASCEND:
                 continue
             for dtype in (torch.float32, torch.bfloat16):
-                rope = testbed.make_rope(64, 256, parameters, neox=neox, dtype=dtype)
-                positions = testbed.spread_positions(256, *((3, 7) if name == "mrope" else (7,)))
-                query, key = testbed.noise(7, 128).to(dtype), testbed.noise(7, 64).to(dtype)
+                rope = models.make_rope(64, 256, parameters, neox=neox, dtype=dtype)
+                positions = world.spread_positions(256, *((3, 7) if name == "mrope" else (7,)))
+                query, key = world.noise(7, 128).to(dtype), world.noise(7, 64).to(dtype)
                 outputs = rope(positions, query, key)
                 digests[f"{name}, neox={neox}, {dtype}"] = digest(rope.cos_sin_cache, *outputs)
     return digests

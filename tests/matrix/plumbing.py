@@ -10,7 +10,7 @@ from unittest import mock
 from rope_shim.bootstrap import ENGINE
 from rope_shim.core.errors import Refusal
 from rope_shim.core.packages import locate
-from rope_shim.probing.fixtures import testbed
+from rope_shim.harness import world
 
 
 def first_module(*names):
@@ -24,7 +24,7 @@ def cache_keys():
     function = vars(vllm.envs).get("compile_factors") or vars(vllm.envs).get("compute_hash")
     if function:
         return str(function()), str(inspect.unwrap(function)())
-    with testbed.vllm_context() as config:
+    with world.vllm_context() as config:
         return config.compute_hash(), inspect.unwrap(type(config).compute_hash)(config)
 
 

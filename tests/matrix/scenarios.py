@@ -23,8 +23,8 @@ from rope_shim.core.packages import find_package, locate
 from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
 from rope_shim.core.swaps import Target
+from rope_shim.harness.switches import switched
 from rope_shim.probing.child import prepare_vllm, probe_here
-from rope_shim.probing.switches import switched
 
 PROBE_CODE = ("rope_shim.probing.fixtures", "rope_shim.probing.reference", "rope_shim.checking")
 SET_UP = {"rope_shim.probing.fixtures", "rope_shim.probing.fixtures.vendors"}  # `prepare_vllm`'s

@@ -16,10 +16,11 @@ from packaging.version import Version
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from rope_shim.bootstrap import ENGINE
-from rope_shim.checking import compare
+from rope_shim.checking.table import one_rope
 from rope_shim.compat.features import rotary_module
 from rope_shim.core.errors import describe
-from rope_shim.probing.fixtures import configs, ropes, testbed
+from rope_shim.harness import configs, world
+from rope_shim.probing.fixtures import ropes
 from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 
@@ -143,7 +144,7 @@ def against_vllm(spec):
             rope = ropes.build(spec)
     except Exception as error:
         return f"wrong: {describe(error)}"
-    found = compare.compare(rope, spec, served, compare.sample_positions(spec, served, 8))
+    found = one_rope.compare(rope, spec, served, one_rope.sample_positions(spec, served, 8))
     if not found.right:
         return f"wrong: {found.failure or format(found.worst, '.2g')}"
     return f"deliberate: {', '.join(found.differences)}" if found.differences else "right"
@@ -177,7 +178,7 @@ def against_transformers(spec, extra, blank):
     return "right"
 
 
-@testbed.vllm_context()
+@world.vllm_context()
 def observe():
     blank = transformers.PretrainedConfig(hidden_size=64, num_attention_heads=1)
     return {

@@ -4,12 +4,12 @@ import pytest
 
 import rope_shim
 from rope_shim.compat.features import rotary_module
-from rope_shim.probing.fixtures import testbed
+from rope_shim.harness import world
 
 
 @pytest.fixture(autouse=True, scope="module")
 def vllm_config():
-    with testbed.vllm_context() as config:
+    with world.vllm_context() as config:
         rotary_module()
         yield config
 

@@ -2,8 +2,9 @@
 
 import torch
 
+from rope_shim.harness import models
 from rope_shim.probing import NotApplicable
-from rope_shim.probing.fixtures import checkpoints, testbed
+from rope_shim.probing.fixtures import checkpoints
 from rope_shim.probing.fixtures.checkpoints import (
     ATTENTION,
     HEAD_NORMS,
@@ -32,7 +33,7 @@ QWEN_JOINT = {
 
 
 def glm():
-    testbed.model_module("glm4_moe_mtp")
+    models.model_module("glm4_moe_mtp")
     config = {**SIZES, "architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe"}
     config.update(n_routed_experts=2, num_experts_per_tok=1, n_shared_experts=1, n_group=1)
     config.update(topk_group=1, first_k_dense_replace=1, moe_intermediate_size=WIDTH)
@@ -48,7 +49,7 @@ def glm():
 
 
 def glm_lite():
-    testbed.model_module("glm4_moe_lite_mtp")
+    models.model_module("glm4_moe_lite_mtp")
     config, weights = checkpoints.deepseek()
     config.update(architectures=["Glm4MoeLiteForCausalLM"], model_type="glm4_moe_lite")
     config.update(first_k_dense_replace=1, topk_method="noaux_tc")
@@ -57,8 +58,8 @@ def glm_lite():
 
 
 def mimo():
-    testbed.model_module("mimo_mtp")
-    if not testbed.has_model("glm4_moe_mtp"):
+    models.model_module("mimo_mtp")
+    if not models.has_model("glm4_moe_mtp"):
         raise NotApplicable("this release knows MiMo only by the type in its remote config")
     config = {**SIZES, "architectures": ["MiMoForCausalLM"], "model_type": "qwen2"}
     norms = dict.fromkeys(("token_layernorm", "hidden_layernorm", "final_layernorm"), ROW)
@@ -72,7 +73,7 @@ def mimo():
 
 
 def qwen3_5():
-    testbed.model_module("qwen3_5_mtp")
+    models.model_module("qwen3_5_mtp")
     rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
     rope.update(mrope_section=[3, 3, 2], mrope_interleaved=True)
     text = {**SIZES, "model_type": "qwen3_5_text", "layer_types": ["full_attention"]}
@@ -85,7 +86,7 @@ def qwen3_5():
 
 
 def qwen3_next():
-    testbed.model_module("qwen3_next_mtp")
+    models.model_module("qwen3_next_mtp")
     config = {**SIZES, "architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next"}
     config.update(layer_types=["full_attention"], num_experts=2, num_experts_per_tok=1)
     config.update(moe_intermediate_size=WIDTH, shared_expert_intermediate_size=WIDTH)

@@ -6,22 +6,23 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from rope_shim.harness import models, world
 from rope_shim.probing import NotApplicable
-from rope_shim.probing.fixtures import drafts, testbed
+from rope_shim.probing.fixtures import drafts
 
 FLAGGED = {"is_rot_used": True}
 
 
 def model_module(name):
     try:
-        return testbed.model_module(name)
+        return models.model_module(name)
     except NotApplicable as reason:
         pytest.skip(str(reason))
 
 
 def matrix():
     """Asymmetric, and not orthogonal."""
-    return testbed.noise(drafts.WIDTH, drafts.WIDTH, seed=7)
+    return world.noise(drafts.WIDTH, drafts.WIDTH, seed=7)
 
 
 def layer_weights(draft):

@@ -9,13 +9,16 @@ import torch
 import rope_shim
 from rope_shim.bootstrap import ENGINE
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import get_rope, private_cache
+from rope_shim.compat.get_rope import private_cache
 from rope_shim.core.swaps import Swaps, Target
+from rope_shim.harness import models, world
+from rope_shim.harness.models import get_rope
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched_off
 from rope_shim.patches._acts import acts_when_built
 from rope_shim.patches.media import glm_video
-from rope_shim.probing.fixtures import mrope_yarn, ropes, testbed, world
+from rope_shim.probing.fixtures import ropes
 from rope_shim.probing.reference.scaling import Spec
-from rope_shim.probing.switches import switched_off
 from tests.patches.conftest import requires
 
 SECTIONS = {"mrope_section": [8, 12, 12]}
@@ -65,7 +68,7 @@ def test_keys_are_said_to_change_exactly_when_the_table_does(spec):
 
 
 def test_an_ordinary_rope_is_touched_by_no_patch():
-    with testbed.vllm_context("all"):
+    with world.vllm_context("all"):
         ropes.build(Spec(64, 256))
     assert acts() == {}
 
@@ -81,11 +84,11 @@ def test_a_second_model_that_is_given_a_cached_rope_is_changed_too():
 
 @requires("mrope.yarn-ramp")
 def test_a_forward_pass_records_nothing():
-    with testbed.vllm_context("all"):
-        rope = mrope_yarn.build()
+    with world.vllm_context("all"):
+        rope = ropes.build(ropes.MROPE_YARN)
     assert acts()["mrope.yarn-ramp"] is True
     ENGINE.acts.start_model()
-    mrope_yarn.measure(rope)
+    ropes.measure(rope, ropes.MROPE_YARN)
     assert acts() == {}
 
 
@@ -94,15 +97,15 @@ def test_a_forward_pass_records_nothing():
 @pytest.mark.parametrize("method", ["forward_cuda", "forward_native"])
 def test_an_eager_and_a_compiled_node_are_said_to_write_the_same_keys(neox, method):
     mrope = features.rotary_module().MRotaryEmbedding
-    with testbed.replaced(mrope, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
-        testbed.make_rope(64, 64, SECTIONS, neox=neox)
+    with replaced(mrope, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
+        models.make_rope(64, 64, SECTIONS, neox=neox)
     assert acts().get("mrope.triton-gptj", False) == (not neox)
 
 
 @requires("mrope.triton-gptj")
 def test_a_device_with_no_triton_kernel_keeps_stocks_keys():
     with world.alone_on_cpu():
-        testbed.make_rope(64, 64, SECTIONS, neox=False)
+        models.make_rope(64, 64, SECTIONS, neox=False)
     assert "mrope.triton-gptj" not in acts()
 
 
@@ -122,7 +125,7 @@ def test_a_record_never_raises_in_a_constructor():
 def test_keys_that_change_only_with_a_video_are_declared_at_start_up(
     vllm_config, videos, embeddings
 ):
-    module = testbed.model_module("glm4_1v")
+    module = models.model_module("glm4_1v")
     media = SimpleNamespace(get_limit_per_prompt=lambda kind: videos, enable_mm_embeds=embeddings)
     model = SimpleNamespace(
         __name__="toy",
@@ -130,7 +133,7 @@ def test_keys_that_change_only_with_a_video_are_declared_at_start_up(
     )
     assert "Glm4vForConditionalGeneration.__init__" in ENGINE.swaps.paths("media.glm-video"), module
     glm_video.apply(target := Target(model, Swaps(), "toy", 0))
-    with testbed.replaced(vllm_config, "model_config", SimpleNamespace(multimodal_config=media)):
+    with replaced(vllm_config, "model_config", SimpleNamespace(multimodal_config=media)):
         model.Glm4vForConditionalGeneration()
     assert target.has_acted == bool(videos or embeddings)
 
@@ -139,6 +142,6 @@ def test_keys_that_change_only_with_a_video_are_declared_at_start_up(
 @pytest.mark.parametrize("method", ["forward_cpu", "forward_native"])
 def test_the_ernie_patch_acts_where_a_device_method_is_chosen(method):
     ernie = pytest.importorskip(f"{features.ROTARY}.ernie45_vl_rope").Ernie4_5_VLRotaryEmbedding
-    with testbed.replaced(ernie, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
+    with replaced(ernie, "dispatch_forward", lambda rope, **_: getattr(rope, method)):
         ernie(32, 32, 64, 10000, False, torch.float32, mrope_section=[6, 6, 4])
     assert ("mrope.ernie-dispatch" in acts()) == (method == "forward_cpu")

@@ -3,8 +3,9 @@
 import pytest
 
 from rope_shim.compat import features
+from rope_shim.harness import models
 from rope_shim.probing import reference
-from rope_shim.probing.fixtures import layers, ropes, testbed
+from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.reference.scaling import Spec
 
 LATENT = ropes.DEEPSEEK.but(rope_type="yarn")
@@ -12,7 +13,7 @@ LATENT = ropes.DEEPSEEK.but(rope_type="yarn")
 
 def test_a_layer_that_is_not_listed_may_leave_the_scaling_out():
     """As Step's sliding layers do, in one of vLLM's own modules."""
-    home = testbed.model_module("qwen3")
+    home = models.model_module("qwen3")
     source = (
         "def __init__(self, config, build):\n    self.rope = build(64, max_position=2048, **plain)"
     )

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from rope_shim.checking.compare import compare, sample_positions
 from rope_shim.checking.differences import DIFFERENCES
-from rope_shim.checking.sampled_tables import SampledTables
+from rope_shim.checking.table.one_rope import compare, sample_positions
+from rope_shim.harness.sampled_tables import SampledTables
 from rope_shim.probing.fixtures import ropes
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 

@@ -8,14 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 from rope_shim.bootstrap import ENGINE
-from rope_shim.checking.config import read_ropes, with_overrides
-from rope_shim.checking.serve_line import ServeLine
-from rope_shim.checking.subject import Subject
+from rope_shim.checking.read.model import Model
+from rope_shim.checking.read.rope_settings import read_ropes
+from rope_shim.checking.read.serve_line import ServeLine
+from rope_shim.checking.read.spellings import with_overrides
 from rope_shim.compat import features
+from rope_shim.harness import configs, models, world
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched_off
 from rope_shim.host.report import Report, sentence
 from rope_shim.patches.config import _parsed, _settings
-from rope_shim.probing.fixtures import configs, testbed, world
-from rope_shim.probing.switches import switched_off
 from tests.patches.conftest import requires
 
 TRAINED = "original_max_position_embeddings"
@@ -99,7 +101,7 @@ def test_a_theta_that_transformers_4_was_given_beats_the_one_that_it_carried_alo
     document = {**NEW, "rope_theta": beside, "transformers_version": "4.57.6"}
     assert seen(document)[1] == due
     assert (
-        read_ropes(Subject("config.json", document, ServeLine()).text)["all layers"]["rope_theta"]
+        read_ropes(Model("config.json", document, ServeLine()).text)["all layers"]["rope_theta"]
         == due
     )
 
@@ -121,7 +123,7 @@ def test_vllm_sees_the_overrides_once_it_has_read_the_config():
     from vllm.config import ModelConfig
 
     overrides, found, stock = {"rope_scaling": YARN}, [], ModelConfig._get_encoder_config
-    with testbed.replaced(
+    with replaced(
         ModelConfig, "_get_encoder_config", lambda own: found.append(own.hf_overrides) or stock(own)
     ):
         seen(OLD, overrides)
@@ -197,7 +199,7 @@ def test_transformers_itself_is_left_alone():
 
 
 def test_an_override_reaches_a_vision_models_language_model_and_keeps_its_sections():
-    if not testbed.has_model("qwen3_vl"):
+    if not models.has_model("qwen3_vl"):
         pytest.skip("this release has no Qwen3-VL")
     sections = {"rope_type": "default", "mrope_section": [8, 12, 12], "mrope_interleaved": True}
     text = {key: value for key, value in OLD.items() if key not in ("architectures", "model_type")}

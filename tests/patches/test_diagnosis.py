@@ -2,13 +2,14 @@
 
 import pytest
 
-from rope_shim.checking.by_model import ModelComparison
-from rope_shim.checking.serve_line import ServeLine
-from rope_shim.checking.subject import Subject
+from rope_shim.checking.read.model import Model
+from rope_shim.checking.read.serve_line import ServeLine
+from rope_shim.checking.scores.comparison import ModelComparison
+from rope_shim.checking.scores.miniature import Miniature
 from rope_shim.compat import features
 from rope_shim.compat.get_rope import on_get_rope
 from rope_shim.core.swaps import Swaps, Target
-from rope_shim.probing.fixtures import configs, world
+from rope_shim.harness import configs, world
 
 QWEN3 = {
     **configs.LLAMA,
@@ -43,8 +44,8 @@ PLANTED = {
 @pytest.fixture(scope="module")
 def comparison(tmp_path_factory):
     with world.alone_on_cpu() as config:
-        subject = Subject("config.json", QWEN3, ServeLine())
-        yield ModelComparison(subject, config, tmp_path_factory.mktemp("miniature"))
+        model = Model("config.json", QWEN3, ServeLine())
+        yield ModelComparison(Miniature(model, tmp_path_factory.mktemp("miniature")), config)
 
 
 def test_with_nothing_planted_the_whole_model_is_right(comparison):

@@ -7,9 +7,10 @@ import torch
 from safetensors.torch import save_file
 
 from rope_shim.core.errors import Refusal
+from rope_shim.harness import configs, speculating, world
+from rope_shim.harness.switches import switched, switched_off
 from rope_shim.probing import NotApplicable
-from rope_shim.probing.fixtures import checkpoints, configs, speculating, testbed, world
-from rope_shim.probing.switches import switched, switched_off
+from rope_shim.probing.fixtures import checkpoints
 from tests.patches.conftest import requires
 from tests.patches.draft_families import FAMILIES
 
@@ -156,9 +157,7 @@ def test_an_eagle_draft_is_audited_too_and_gets_rows_for_the_served_length(tmp_p
 def on_one_rank(rank, store, results):
     from vllm import distributed
 
-    from rope_shim.probing.fixtures import world
-
-    with world.as_cpu_platform(), testbed.vllm_context():
+    with world.as_cpu_platform(), world.vllm_context():
         distributed.init_distributed_environment(2, rank, f"file://{store}", rank, backend="gloo")
         distributed.initialize_model_parallel(2, 1, backend="gloo")
     changes = (lambda weights: None, without("o_proj.weight"))

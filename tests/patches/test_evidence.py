@@ -3,9 +3,9 @@
 import pytest
 
 from rope_shim.core import manifest
+from rope_shim.harness.switches import switched
 from rope_shim.patches.mrope import _pass_table
 from rope_shim.probing.finding import run_probe
-from rope_shim.probing.switches import switched
 from rope_shim.rotary import scaling
 from tests.vendors.states import needs
 

@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 from rope_shim.compat import gains
 from rope_shim.compat.features import rotary_module
-from rope_shim.compat.get_rope import Phase, get_rope, on_get_rope, private_cache
+from rope_shim.compat.get_rope import Phase, on_get_rope, private_cache
 from rope_shim.core.swaps import Swaps, Target
-from rope_shim.probing.fixtures import ropes, testbed
-from rope_shim.probing.switches import switched_off
+from rope_shim.harness import models
+from rope_shim.harness.models import get_rope
+from rope_shim.harness.switches import switched_off
+from rope_shim.probing.fixtures import ropes
 
 
 @contextlib.contextmanager
@@ -37,7 +39,7 @@ def test_the_spec_is_that_of_the_rope_that_gets_built(share, theta, neox):
     seen = []
     with amending(lambda call: seen.append(call.spec)):
         settings = {"partial_rotary_factor": share, "rope_theta": theta}
-        rope = testbed.make_rope(64, 96, settings, neox=neox)
+        rope = models.make_rope(64, 96, settings, neox=neox)
     (spec,) = seen
     assert (spec.head_size, spec.width, spec.max_position) == (64, rope.rotary_dim, 96)
     assert (spec.theta, spec.neox, spec.width) == (theta, neox, 64 * share)
@@ -95,7 +97,7 @@ def test_the_phases_run_in_their_order_whatever_the_manifests(ranks):
         target = Target(rotary_module(), swaps, f"test.{rank}", rank)
         on_get_rope(target, lambda call, phase=phase: order.append(phase), phase)
     try:
-        testbed.make_rope(32, 64, {})
+        models.make_rope(32, 64, {})
     finally:
         for rank in ranks:
             swaps.undo(f"test.{rank}")
@@ -117,6 +119,6 @@ def test_the_phases_run_in_their_order_whatever_the_manifests(ranks):
 )
 def test_the_door_works_out_whether_the_keys_changed(amend, what):
     with amending(amend) as target:
-        testbed.make_rope(64, 2048, {})
+        models.make_rope(64, 2048, {})
     act = target.acts.of("test")
     assert (act.what if act and act.changes_keys else None) == (what and {what})

@@ -6,8 +6,8 @@ import pytest
 
 from rope_shim.bootstrap import ENGINE
 from rope_shim.core.errors import Refusal
-from rope_shim.probing.fixtures import configs, testbed
-from rope_shim.probing.switches import switched, switched_off
+from rope_shim.harness import configs, models
+from rope_shim.harness.switches import switched, switched_off
 
 
 def test_a_fixed_cache_dir_has_a_folder_for_each_set_of_patches(tmp_path):
@@ -50,7 +50,7 @@ def test_no_model_is_read_under_a_site_config_that_cannot_be_used(tmp_path, text
     if text:
         (tmp_path / "site.toml").write_text(text)
     with switched(ROPE_SHIM_CONFIG=str(tmp_path / "site.toml")):
-        testbed.make_rope(32, 64, {})  # a program that only uses vLLM's layers goes on
+        models.make_rope(32, 64, {})  # a program that only uses vLLM's layers goes on
         with pytest.raises((Refusal, ValueError), match=f"ROPE_SHIM_DISABLE=all.*{cause}"):
             configs.parse(configs.LLAMA)
         with switched(ROPE_SHIM_DISABLE="all"):

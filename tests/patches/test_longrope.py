@@ -10,11 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rope_shim.harness import models, world
+from rope_shim.harness.switches import switched_off
 from rope_shim.probing import reference
-from rope_shim.probing.fixtures import layers, ropes, testbed
+from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.fixtures.ropes import batch_error
 from rope_shim.probing.reference import scaling
-from rope_shim.probing.switches import switched_off
 from tests.patches.conftest import requires
 
 pytestmark = requires("rope.longrope-batch-leak")
@@ -34,10 +35,10 @@ def test_each_request_gets_the_table_that_it_would_get_alone(vllm_config, reques
 
 @pytest.mark.parametrize("positions", [range(EDGE), range(EDGE + 9), range(EDGE + 5, EDGE + 6)])
 def test_a_request_alone_keeps_its_output_bit_for_bit(positions):
-    query = testbed.noise(len(positions), 2, SPEC.head_size)
-    patched = ropes.turn(ropes.build(SPEC), torch.tensor(positions), query)
+    query = world.noise(len(positions), 2, SPEC.head_size)
+    patched = models.turn(ropes.build(SPEC), torch.tensor(positions), query)
     with switched_off("all"):
-        stock = ropes.turn(ropes.build(SPEC), torch.tensor(positions), query)
+        stock = models.turn(ropes.build(SPEC), torch.tensor(positions), query)
     assert patched.equal(stock)
 
 
@@ -75,9 +76,9 @@ class Runner:
         self.query_start_loc_cpu = torch.tensor([0, *map(len, chunks)]).cumsum(0)
         known = {"query_start_loc": self.query_start_loc_cpu} if self.has_starts else {}
         positions = torch.tensor([each for chunk in chunks for each in chunk])
-        query = testbed.noise(len(positions), 2, SPEC.head_size)
+        query = world.noise(len(positions), 2, SPEC.head_size)
         with set_forward_context(SimpleNamespace(**known), self.config):
-            got = ropes.turn(rope, positions, query)
+            got = models.turn(rope, positions, query)
         parts = zip(query.split([*map(len, chunks)]), chunks, lengths)
         want = [scaling.rotate(SPEC, part, torch.tensor(at), length) for part, at, length in parts]
         return reference.relative_error(got, torch.cat(want))

@@ -9,14 +9,16 @@ from hypothesis import strategies as st
 
 from rope_shim.compat import features
 from rope_shim.core.swaps import Swaps, Target
+from rope_shim.harness import models, processors, prompts, world
 from rope_shim.patches.mrope import interleaved_compile
-from rope_shim.probing.fixtures import media, processors, pruning, testbed
+from rope_shim.probing.fixtures import media, pruning
+from rope_shim.probing.reference.positions import misplaced
 from tests.patches.conftest import requires
 
 SIDE = st.integers(1, 5)
-VIDEO = st.builds(media.Video, st.integers(1, 4), SIDE, SIDE, st.sampled_from([0.25, 1.0, 4.0]))
+VIDEO = st.builds(prompts.Video, st.integers(1, 4), SIDE, SIDE, st.sampled_from([0.25, 1.0, 4.0]))
 PARTS = st.lists(
-    st.integers(1, 4) | st.builds(media.Image, SIDE, SIDE) | VIDEO, min_size=1, max_size=5
+    st.integers(1, 4) | st.builds(prompts.Image, SIDE, SIDE) | VIDEO, min_size=1, max_size=5
 )
 
 
@@ -29,12 +31,12 @@ def test_a_glm_prompt_with_video_in_any_order(parts, video):
 @requires("media.glm-video")
 def test_text_that_mentions_glms_tokens_is_text():
     config = media.toy_config("glm4v")
-    prompt = media.Prompt()
-    prompt.add_text(config.image_token_id, media.TEXT, config.video_token_id, media.TEXT)
-    rest = media.compose(config, [media.Video(2, 2, 3), 2])
-    prompt = media.Prompt(prompt.tokens + rest.tokens, rest.items, prompt.spans + rest.spans)
-    assert not media.misplaced(
-        *media.positions(media.model_class("glm4v"), config, prompt), prompt.spans
+    prompt = prompts.Prompt()
+    prompt.add_text(config.image_token_id, prompts.TEXT, config.video_token_id, prompts.TEXT)
+    rest = prompts.compose(config, [prompts.Video(2, 2, 3), 2])
+    prompt = prompts.Prompt(prompt.tokens + rest.tokens, rest.items, prompt.spans + rest.spans)
+    assert not misplaced(
+        *prompts.positions(media.model_class("glm4v"), config, prompt), prompt.spans
     )
 
 
@@ -57,11 +59,11 @@ class TestFrameRate:
         return [round(float(each.data["second_per_grid_ts"]), 3) for each in items]
 
     def test_the_same_frames_at_two_rates_keep_their_own(self, served):
-        videos = (media.Video(2, 2, 2, seconds=each) for each in (4.0, 0.25))
+        videos = (prompts.Video(2, 2, 2, seconds=each) for each in (4.0, 0.25))
         assert self.seconds(served, *videos) == [4.0, 0.25]
 
     def test_a_file_cannot_claim_a_length_beyond_the_table(self, served):
-        (seconds,) = self.seconds(served, media.Video(2, 2, 2, seconds=1e9))
+        (seconds,) = self.seconds(served, prompts.Video(2, 2, 2, seconds=1e9))
         assert seconds * 2 <= served.model_config.max_model_len
 
 
@@ -70,7 +72,7 @@ def test_a_compiled_graph_of_interleaved_mrope_has_no_strided_write(sections):
     mrope = getattr(features.rotary_module(), "mrope", None)
     if not hasattr(mrope, "apply_interleaved_rope"):
         pytest.skip("this release has no interleaved MRoPE")
-    table, swaps, graphs = testbed.noise(3, 7, sum(sections)), Swaps(), []
+    table, swaps, graphs = world.noise(3, 7, sum(sections)), Swaps(), []
     want = mrope.apply_interleaved_rope(table, sections)
     interleaved_compile.apply(Target(mrope, swaps, "forced on a CPU", 0))
     try:
@@ -88,15 +90,15 @@ def test_a_compiled_graph_of_interleaved_mrope_has_no_strided_write(sections):
 @requires("media.pruned-positions")
 @pytest.mark.parametrize("seconds", [0.625, 1.0, 75.0])
 def test_pruned_frames_keep_their_times_in_bfloat16(seconds, monkeypatch):
-    module = testbed.model_module("qwen2_5_vl")
+    module = models.model_module("qwen2_5_vl")
     monkeypatch.setattr(module, "async_tensor_h2d", lambda data, *_, **__: data, raising=False)
-    model = testbed.hollow(
+    model = models.hollow(
         module.Qwen2_5_VLForConditionalGeneration,
         visual=SimpleNamespace(spatial_merge_size=2),
         config=SimpleNamespace(vision_config=SimpleNamespace(tokens_per_second=2)),
         video_pruning_rate=0.1,
     )
-    videos = testbed.noise(2, 16 * 16, 8).bfloat16()
+    videos = world.noise(2, 16 * 16, 8).bfloat16()
     inputs = {"video_grid_thw": torch.tensor([[16, 8, 8]] * 2)}
     inputs["second_per_grid_ts"] = torch.tensor([seconds, 2.0])
     for kept, each in zip(model._postprocess_video_embeds_evs(tuple(videos), inputs), (seconds, 2)):

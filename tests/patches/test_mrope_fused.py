@@ -14,8 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from rope_shim.compat.features import rotary_module
 from rope_shim.compat.signatures import accepts
+from rope_shim.harness import models, world
 from rope_shim.probing import reference
-from rope_shim.probing.fixtures import testbed
 from rope_shim.probing.fixtures.op_count import count_ops
 from tests.devices import contract
 
@@ -23,14 +23,14 @@ SECTIONS = [8, 12, 12]
 
 
 def make_mrope(theta=1e4, custom_ops="all", length=64, **options):
-    with testbed.vllm_context(custom_ops):
-        return testbed.make_rope(
+    with world.vllm_context(custom_ops):
+        return models.make_rope(
             64, length, {"mrope_section": SECTIONS, "rope_theta": theta}, **options
         )
 
 
 def assert_right(rope, positions):
-    query = testbed.noise(positions.shape[-1], 128)
+    query = world.noise(positions.shape[-1], 128)
     axes = reference.frequency_axes(SECTIONS) if positions.ndim == 2 else None
     freqs = reference.frequencies(64, rope.base)
     want = reference.rotate(query, positions, freqs, 64, neox=rope.is_neox_style, axes=axes)
@@ -45,9 +45,9 @@ STEPS = st.sampled_from(["target", "draft", "move in place", "grow", "text only"
 def test_never_stale(steps, neox):
     ropes = {"target": make_mrope(neox=neox), "draft": make_mrope(100)}
     with torch.inference_mode():  # as vLLM runs; these tensors keep no version
-        buffer, tokens = testbed.spread_positions(32, 3, 16), 2
+        buffer, tokens = world.spread_positions(32, 3, 16), 2
         for one_pass in " ".join(each.replace(" ", "_") for each in steps).split("new_pass"):
-            with testbed.forward_pass():
+            with world.forward_pass():
                 for step in one_pass.split():
                     if step == "move_in_place":
                         buffer[1] += 1
@@ -62,7 +62,7 @@ def test_never_stale(steps, neox):
 def test_the_whole_contract_inside_one_pass(calls):
     like = calls[0].rope
     width = like.cos_sin_cache.shape[1]
-    with testbed.vllm_context("all"), testbed.forward_pass():
+    with world.vllm_context("all"), world.forward_pass():
         rope = rotary_module().MRotaryEmbedding(
             like.head_size,
             width,
@@ -86,7 +86,7 @@ def as_stock_and_shim(use, in_pass):
     if hasattr(type(rope), "forward_native"):
         rope._forward_method = rope.forward_native  # a CUDA build would choose Triton
     for forward in (inspect.unwrap(type(rope).forward).__get__(rope), rope.forward):
-        with testbed.forward_pass() if in_pass else contextlib.nullcontext(), torch.enable_grad():
+        with world.forward_pass() if in_pass else contextlib.nullcontext(), torch.enable_grad():
             rope(POSITIONS, *split(QKV))  # leaves a table that must not be taken for granted
             try:
                 outcomes.append(use(forward))
@@ -175,7 +175,7 @@ def test_one_gather_for_a_pass_and_none_kept_after_it():
     rope, positions = make_mrope(length=4096), torch.arange(6).view(3, 2)
     with count_ops() as ops:
         for _ in range(2):
-            with testbed.forward_pass():
+            with world.forward_pass():
                 for _ in range(28):
                     rope(positions, torch.ones(2, 64), torch.ones(2, 64))
                 tables = vllm.forward_context.get_forward_context()._rope_shim_tables
@@ -196,14 +196,14 @@ def test_outside_a_pass_every_call_gathers():
 
 def test_a_new_table_on_the_rope_is_noticed_within_a_pass():
     rope, other, positions = make_mrope(), make_mrope(100), torch.arange(6).view(3, 2)
-    with testbed.forward_pass():
+    with world.forward_pass():
         assert_right(rope, positions)
         rope.cos_sin_cache, rope.base = other.cos_sin_cache, other.base
         assert_right(rope, positions)
 
 
 def test_compiled_agrees_with_eager():
-    rope, positions, query = make_mrope(), torch.arange(6).view(3, 2), testbed.noise(2, 64)
+    rope, positions, query = make_mrope(), torch.arange(6).view(3, 2), world.noise(2, 64)
     if hasattr(rope, "forward_native"):
         rope._forward_method = rope.forward_native  # as vLLM dispatches under Inductor
     compiled = torch.compile(rope, fullgraph=True, backend="aot_eager")
@@ -216,7 +216,7 @@ def test_subclasses_and_a_disabled_custom_op_keep_vllms_code():
     class OwnMaths(rotary_module().MRotaryEmbedding):
         pass
 
-    with testbed.vllm_context("all"):
+    with world.vllm_context("all"):
         subclass = OwnMaths(64, 64, 64, 10000, True, torch.float32, SECTIONS)
     subclass._forward_method = subclass.forward_native
     for rope in (subclass, make_mrope(custom_ops="none")):

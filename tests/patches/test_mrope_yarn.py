@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rope_shim.compat.features import rotary_module
-from rope_shim.compat.get_rope import get_rope
+from rope_shim.harness import models, world
+from rope_shim.harness.models import get_rope
 from rope_shim.probing import reference
-from rope_shim.probing.fixtures import mrope_yarn, testbed
+from rope_shim.probing.fixtures import ropes
 from tests.patches.conftest import requires
 
 SECTIONS = [4, 6, 6]
@@ -29,8 +30,8 @@ def parameters(factor=4.0, trained=256, **more):
 def test_yarn_on_mrope_matches_the_reference(factor, trained, beta_fast, partial, neox):
     head, length = 64 if partial else 32, int(trained * factor)
     settings = parameters(factor, trained, beta_fast=beta_fast, partial_rotary_factor=32 / head)
-    rope = testbed.make_rope(head, length, settings, neox=neox)
-    positions, query = testbed.spread_positions(length, 3, 9), testbed.noise(9, 2 * head)
+    rope = models.make_rope(head, length, settings, neox=neox)
+    positions, query = world.spread_positions(length, 3, 9), world.noise(9, 2 * head)
     freqs = reference.yarn_frequencies(32, 1e6, factor, trained, beta_fast)
     gain, axes = reference.yarn_gain(factor), reference.frequency_axes(SECTIONS)
     want = reference.rotate(query, positions, freqs, head, gain=gain, neox=neox, axes=axes)
@@ -39,8 +40,8 @@ def test_yarn_on_mrope_matches_the_reference(factor, trained, beta_fast, partial
 
 
 def test_the_table_keeps_its_room_for_video():
-    plain = testbed.make_rope(32, 1024, {"mrope_section": SECTIONS})
-    assert len(testbed.make_rope(32, 1024, parameters()).cos_sin_cache) == len(plain.cos_sin_cache)
+    plain = models.make_rope(32, 1024, {"mrope_section": SECTIONS})
+    assert len(models.make_rope(32, 1024, parameters()).cos_sin_cache) == len(plain.cos_sin_cache)
 
 
 def test_layers_share_one_rope():
@@ -53,14 +54,14 @@ def test_layers_share_one_rope():
 
 @requires("mrope.yarn-truncate")
 def test_the_configs_truncate_reaches_the_table():
-    rope = testbed.make_rope(32, 1024, parameters(truncate=False))
+    rope = models.make_rope(32, 1024, parameters(truncate=False))
     want = reference.yarn_frequencies(32, 1e6, 4.0, 256, truncate=False)
     cos, sin = rope.cos_sin_cache[1].double().chunk(2)
     torch.testing.assert_close(torch.atan2(sin, cos), want, rtol=1e-5, atol=0)
 
 
 def test_a_patched_rope_is_right_compiled_pickled_and_copied():
-    rope = mrope_yarn.build()
+    rope = ropes.build(ropes.MROPE_YARN)
     compiled = torch.compile(rope, fullgraph=True, backend="aot_eager")
     for variant in (compiled, pickle.loads(pickle.dumps(rope)), copy.deepcopy(rope)):
-        assert mrope_yarn.measure(variant).outcome == "right"
+        assert ropes.measure(variant, ropes.MROPE_YARN).outcome == "right"

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 import rope_shim
-from rope_shim.checking.draft_weights import unrecognised_weights
+from rope_shim.checking.draft.weight_names import unrecognised_weights
 from rope_shim.compat import plugins
 from rope_shim.core.packages import locate
 from rope_shim.probing.fixtures import drafts

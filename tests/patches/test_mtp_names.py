@@ -1,7 +1,8 @@
 import pytest
 
-from rope_shim.checking.draft_weights import unrecognised_weights
-from rope_shim.probing.fixtures import drafts, testbed
+from rope_shim.checking.draft.weight_names import unrecognised_weights
+from rope_shim.harness import models
+from rope_shim.probing.fixtures import drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import model_module
 
@@ -25,7 +26,7 @@ def test_only_mtp_weights_that_miss_the_draft_are_listed():
 
 def test_a_release_without_the_family_recognises_nothing():
     names = ["model.layers.3.enorm.weight"]
-    lost = [] if testbed.has_model("glm4_moe_lite_mtp") else names
+    lost = [] if models.has_model("glm4_moe_lite_mtp") else names
     assert unrecognised_weights({"model_type": "glm4_moe_lite", **SIZES}, names) == lost
 
 
@@ -52,7 +53,7 @@ def test_mimos_weights_load_into_its_real_layers(target_layers):
     predictor = drafts.build(
         module.MiMoMultiTokenPredictor, settings, Qwen2DecoderLayer=drafts.Block
     )
-    draft = testbed.hollow(module.MiMoMTP, config=config, model=predictor)
+    draft = models.hollow(module.MiMoMTP, config=config, model=predictor)
     gain = drafts.Norm().weight + 1
     draft.load_weights([("model.mtp_layers.0.token_layernorm.weight", gain)])
     assert predictor.mtp_layers[str(target_layers)].token_layernorm.weight.equal(gain)

@@ -8,9 +8,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rope_shim.checking.draft_weights import unrecognised_weights
+from rope_shim.checking.draft.weight_names import unrecognised_weights
+from rope_shim.harness.switches import switched
 from rope_shim.probing.fixtures import drafts
-from rope_shim.probing.switches import switched
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import FLAGGED, deepseek_draft, layer_weights, matrix

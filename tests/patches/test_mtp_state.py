@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from rope_shim.compat import plugins
-from rope_shim.probing.fixtures import drafts, testbed
-from rope_shim.probing.switches import switched
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched
+from rope_shim.probing.fixtures import drafts
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
 from tests.patches.mtp_drafts import assert_close, model_module
@@ -140,20 +141,18 @@ def test_another_compute_logits_gets_neither_half_of_the_fix(family, how):
         predictor.__class__ = subclass
     elif how == "unrelated class":  # it has built a layer by itself
         layer_class = getattr(module, f"{family[1]}MultiTokenPredictorLayer")
-        with testbed.replaced(stock, "__init__", inspect.unwrap(stock.__init__)):
+        with replaced(stock, "__init__", inspect.unwrap(stock.__init__)):
             predictor = drafts.build(stock)
         assert type(predictor.layers["3"]) is layer_class
     elif how == "draft":
         draft_class = type("Draft", (getattr(module, f"{family[1]}MTP"),), {"compute_logits": None})
         with drafts.tiny_parts(), contextlib.ExitStack() as stack:
-            stack.enter_context(testbed.replaced(module, stock.__name__, lambda **_: predictor))
-            stack.enter_context(testbed.replaced(draft_class, "set_moe_parameters", lambda _: None))
+            stack.enter_context(replaced(module, stock.__name__, lambda **_: predictor))
+            stack.enter_context(replaced(draft_class, "set_moe_parameters", lambda _: None))
             for name in ("Glm4MoeDecoderLayer", "Glm4MoeLiteDecoderLayer", "Glm4DecoderLayer"):
-                stack.enter_context(testbed.replaced(module, name, drafts.Block))
+                stack.enter_context(replaced(module, name, drafts.Block))
             predictor.layers["3"].mtp_block.mlp = None
-            stack.enter_context(
-                testbed.replaced(draft_class, "extract_moe_parameters", lambda *_: None)
-            )
+            stack.enter_context(replaced(draft_class, "extract_moe_parameters", lambda *_: None))
             settings = drafts.settings()
             settings.model_config.hf_config.n_group = 1
             draft_class(vllm_config=settings)

@@ -11,14 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rope_shim.compat.features import rotary_module
-from rope_shim.compat.get_rope import get_rope, private_cache
+from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepts
 from rope_shim.core.errors import ShimError
+from rope_shim.harness import configs, world
+from rope_shim.harness.models import get_rope
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched, switched_off
 from rope_shim.patches.mrope import ernie_dispatch
 from rope_shim.patches.rope import deepseek_device
-from rope_shim.probing.fixtures import configs, constructors, ropes, testbed
+from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.reference.scaling import Spec
-from rope_shim.probing.switches import switched, switched_off
 from tests.patches.conftest import requires
 
 DYNAMIC = Spec(32, 128, {"rope_type": "dynamic", "factor": 2.5})
@@ -30,7 +33,7 @@ DYNAMIC = Spec(32, 128, {"rope_type": "dynamic", "factor": 2.5})
 )
 def test_gpt_oss_gets_the_table_that_its_config_describes(more):
     with private_cache():
-        rope = constructors.gpt_oss_rope(**more)
+        rope = layers.gpt_oss_rope(**more)
     assert ropes.measure(rope, ropes.YARN.but(**more)).outcome == "right"
 
 
@@ -86,7 +89,7 @@ def test_the_callers_settings_are_not_changed_and_layers_still_share():
 def test_ernie_gives_its_own_result_from_each_device_method(method):
     build = getattr(pytest.importorskip(ernie_dispatch.MODULE), ernie_dispatch.CLASS)
     rope = build(32, 32, 64, 10000, False, torch.float32, mrope_section=[6, 6, 4])
-    positions, query = testbed.spread_positions(64, 3, 8), testbed.noise(8, 64)
+    positions, query = world.spread_positions(64, 3, 8), world.noise(8, 64)
     got, _ = getattr(rope, method)(positions, query.clone(), query.clone())
     assert got.equal(rope.forward_native(positions, query.clone(), query.clone())[0])
 
@@ -118,7 +121,7 @@ def test_whatever_settings_stock_builds_the_shim_builds(spec, odd, with_length):
     )
     try:
         with ropes.serving(64):
-            unwrapped = testbed.replaced(
+            unwrapped = replaced(
                 rotary_module(), "get_rope", inspect.unwrap(rotary_module().get_rope)
             )
             with unwrapped:

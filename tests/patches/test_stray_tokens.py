@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rope_shim.probing.fixtures.prompts import END, IMAGE, START, VIDEO, positions_of
+from rope_shim.probing.fixtures.media import END, IMAGE, START, VIDEO, positions_of
 from tests.patches.conftest import requires
 
 pytestmark = requires("mrope.stray-tokens")

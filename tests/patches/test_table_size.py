@@ -7,10 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from rope_shim.bootstrap import ENGINE
+from rope_shim.harness import configs, world
+from rope_shim.harness.models import get_rope
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched_off
 from rope_shim.host.report import Report, sentence
-from rope_shim.probing.fixtures import configs, layers, ropes, testbed, world
+from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.reference.scaling import TRAINED, Spec
-from rope_shim.probing.switches import switched_off
 from tests.matrix import plumbing
 
 LONG, SERVED = 2**19, 2**13  # 134 MB of float32
@@ -34,7 +37,7 @@ def serving(length=SERVED, configured=LONG, **changes):
     with world.alone_on_cpu() as config:
         parsed = configs.parse({**configs.LLAMA, "max_position_embeddings": configured})
         vars(parsed).update(max_model_len=length, **changes)
-        with testbed.replaced(config, "model_config", parsed):
+        with replaced(config, "model_config", parsed):
             yield parsed
 
 
@@ -76,7 +79,7 @@ def test_the_compile_caches_key_follows_the_rows():
 
 def test_a_draft_with_a_length_of_its_own_reaches_its_targets(vllm_config):
     spec = SimpleNamespace(target_model_config=SimpleNamespace(max_model_len=2 * SERVED))
-    with serving(), testbed.replaced(vllm_config, "speculative_config", spec):
+    with serving(), replaced(vllm_config, "speculative_config", spec):
         assert 2 * SERVED < len(table(ropes.build(Spec(64, LONG)))) < LONG
     with serving(runner_type="draft"):
         assert len(table(ropes.build(Spec(64, LONG)))) == LONG
@@ -85,7 +88,7 @@ def test_a_draft_with_a_length_of_its_own_reaches_its_targets(vllm_config):
 @pytest.mark.parametrize("load_format", ["ipc_cache", "modelexpress", "a_plugins"])
 def test_a_loader_that_may_share_buffers_gets_the_whole_table(vllm_config, load_format):
     loading = SimpleNamespace(load_format=load_format)
-    with serving(), testbed.replaced(vllm_config, "load_config", loading):
+    with serving(), replaced(vllm_config, "load_config", loading):
         assert len(table(ropes.build(Spec(64, LONG)))) == LONG
 
 
@@ -140,7 +143,7 @@ def test_without_proof_the_table_stays():
 def test_two_engines_in_one_process_never_share_a_short_table():
     import torch
 
-    from rope_shim.compat.get_rope import get_rope, private_cache
+    from rope_shim.compat.get_rope import private_cache
 
     with private_cache():
         for length in (SERVED, 4 * SERVED):

@@ -15,16 +15,19 @@ from torch.nn.functional import pad
 
 from rope_shim.bootstrap import ENGINE
 from rope_shim.compat.gaudi import PLUGIN
-from rope_shim.compat.get_rope import get_rope, private_cache
+from rope_shim.compat.get_rope import private_cache
 from rope_shim.core import manifest
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
+from rope_shim.harness import world
+from rope_shim.harness.models import get_rope
+from rope_shim.harness.stubs import replaced
+from rope_shim.harness.switches import switched
 from rope_shim.patches import _fused
 from rope_shim.patches.gaudi.mrope_prefill import RUNNER
 from rope_shim.probing import reference
 from rope_shim.probing.finding import run_probe
-from rope_shim.probing.fixtures import gaudi, testbed
-from rope_shim.probing.switches import switched
+from rope_shim.probing.fixtures import gaudi
 from tests.vendors.states import needs
 
 HEAD = gaudi.HEAD_SIZE
@@ -47,7 +50,7 @@ PATCHES = [each for each, patch in manifest.builtin().items() if "hpu" in patch.
 
 @pytest.fixture(autouse=True)
 def config():
-    with testbed.vllm_context("all") as config:
+    with world.vllm_context("all") as config:
         gaudi.make_rope({})
         yield config
 
@@ -82,7 +85,7 @@ def draft_loop_error(config):
     ask = {"neox": True, "dtype": torch.float32}
     with private_cache():
         target = get_rope(HEAD, gaudi.LENGTH, {}, **ask)
-        with testbed.replaced(config, "speculative_config", object()):
+        with replaced(config, "speculative_config", object()):
             draft = get_rope(HEAD, gaudi.LENGTH, {}, **ask)
     assert draft is target
     errors = []
@@ -106,14 +109,14 @@ def test_a_draft_loop_on_a_shared_rope(config, setting):
 @pytest.mark.parametrize("value", ["1", "True"])
 def test_the_recompute_switch_is_honoured(value, monkeypatch):
     monkeypatch.setenv("VLLM_COS_SIN_RECOMPUTE", value)
-    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), world.spread_positions(100, 2, 3)
     prepare(rope, positions[:, :1])
     assert gaudi.error(rope, positions) < 1e-5
 
 
 def test_a_plain_model_still_gathers_once_a_pass():
     needs("gaudi.fresh-cos-sin")
-    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), world.spread_positions(100, 2, 3)
     prepare(rope, positions)
     prepared = rope.cos
     assert gaudi.error(rope, positions) < 1e-5
@@ -121,7 +124,7 @@ def test_a_plain_model_still_gathers_once_a_pass():
 
 
 def test_offsets_do_not_leak_into_the_next_layer():
-    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), world.spread_positions(100, 2, 3)
     prepare(rope, positions)
     assert gaudi.error(rope, positions, offsets=positions % 5) < 1e-5
     assert gaudi.error(rope, positions) < 1e-5
@@ -135,7 +138,7 @@ def test_every_form_of_call_on_a_rope_that_nobody_prepares(name, neox, opt_in, s
         setting("ENABLE", "gaudi.all-rotary")
     parameters, freqs, gain = ROPES[name]
     rope = gaudi.make_rope(parameters, neox=neox)
-    batch = testbed.spread_positions(100, 2, 3)
+    batch = world.spread_positions(100, 2, 3)
     calls = [
         (batch, None, None),
         (batch + 1, None, None),
@@ -146,7 +149,7 @@ def test_every_form_of_call_on_a_rope_that_nobody_prepares(name, neox, opt_in, s
         (batch.flatten(), batch.flatten() % 5, batch.flatten() % 5),
     ]
     for positions, offsets, shift in calls:
-        query = testbed.noise(*positions.shape, 2 * HEAD)
+        query = world.noise(*positions.shape, 2 * HEAD)
         where = positions if shift is None else positions + shift
         want = reference.rotate(query, where, freqs, HEAD, gain=gain, neox=neox)
         for key in (query.clone(), None):
@@ -158,7 +161,7 @@ def test_every_form_of_call_on_a_rope_that_nobody_prepares(name, neox, opt_in, s
 @pytest.mark.skipif(not locate(PLUGIN), reason="only the plugin fuses DeepSeek's rope")
 def test_deepseek_takes_flat_positions_and_no_key():
     rope = gaudi.make_rope({"rope_type": "deepseek_yarn", **YARN}, neox=False)
-    positions, query = testbed.spread_positions(100, 6), testbed.noise(6, 2, HEAD)
+    positions, query = world.spread_positions(100, 6), world.noise(6, 2, HEAD)
     _, freqs, gain = ROPES["yarn"]
     want = reference.rotate(query, positions, freqs, HEAD, gain=gain, neox=False)
     assert reference.relative_error(rope(positions, query, None)[0], want) < 1e-5
@@ -168,7 +171,7 @@ def test_deepseek_takes_flat_positions_and_no_key():
 def test_interleaved_mrope_stays_on_the_fused_kernel(shape):
     needs("gaudi.mrope-interleaved")
     rope = gaudi.make_rope({"mrope_section": [6, 5, 5], "mrope_interleaved": True})
-    positions, query = testbed.spread_positions(100, 3, 6), testbed.noise(6, 1, 2 * HEAD)
+    positions, query = world.spread_positions(100, 3, 6), world.noise(6, 1, 2 * HEAD)
     axes = reference.frequency_axes([6, 5, 5], interleaved=True)
     want = reference.rotate(query, positions, gaudi.FREQS, HEAD, axes=axes)
     with mock.patch.object(kernels, "apply_rotary_pos_emb", wraps=kernels.apply_rotary_pos_emb):
@@ -181,13 +184,13 @@ def test_interleaved_mrope_stays_on_the_fused_kernel(shape):
 def test_longrope_keeps_the_short_table_for_a_short_padded_request(config, served, neighbour):
     factors = {"short_factor": [2.0] * (HEAD // 2), "long_factor": [9.0] * (HEAD // 2)}
     parameters = {"rope_type": "longrope", "original_max_position_embeddings": 32, **factors}
-    with testbed.replaced(config, "model_config", SimpleNamespace(max_model_len=served)):
+    with replaced(config, "model_config", SimpleNamespace(max_model_len=served)):
         rope = gaudi.make_rope(parameters)
     if getattr(rope, "use_long_rope", False):
         pytest.skip("this release gives every request the long table")
     pad = 0 if hasattr(rope, "forward_hpu") else -1
     positions = torch.tensor([[neighbour, neighbour + 1, neighbour + 2], [9, pad, pad]])
-    query, gain = testbed.noise(2, 3, HEAD), math.sqrt(1 + math.log(4) / math.log(32))
+    query, gain = world.noise(2, 3, HEAD), math.sqrt(1 + math.log(4) / math.log(32))
     want = reference.rotate(query, positions, gaudi.FREQS / 2, HEAD, gain=gain)
     prepare(rope, positions)
     got, _ = rope(positions, query, query)
@@ -198,9 +201,9 @@ def test_longrope_keeps_the_short_table_for_a_short_padded_request(config, serve
 def test_compiled_drafting_gives_the_eager_values(opt_in, config, setting):
     if opt_in:
         setting("ENABLE", "gaudi.all-rotary")
-    with testbed.replaced(config, "speculative_config", object()):
+    with replaced(config, "speculative_config", object()):
         rope = gaudi.make_rope({})
-    positions = testbed.spread_positions(100, 2, 3)
+    positions = world.spread_positions(100, 2, 3)
     prepare(rope, positions)
     torch.compiler.reset()
     compiled = torch.compile(rope, backend="aot_eager", fullgraph=True)
@@ -239,20 +242,18 @@ def test_a_guard_on_the_hot_path_acts_on_the_models_known_to_need_it(config, pat
     model = SimpleNamespace(runner_type="pooling" if applies else "generate")
     model.hf_config = SimpleNamespace(model_type="gemma4_mtp" if applies else "eagle")
     ENGINE.acts.start_model()
-    drafting = testbed.replaced(
-        config, "speculative_config", SimpleNamespace(draft_model_config=model)
-    )
-    with drafting, testbed.replaced(config, "model_config", model):
+    drafting = replaced(config, "speculative_config", SimpleNamespace(draft_model_config=model))
+    with drafting, replaced(config, "model_config", model):
         gaudi.make_rope({})
     assert bool(ENGINE.acts.of(patch_id)) == applies
 
 
 def test_the_back_end_gathers_once_a_pass(setting):
     setting("ENABLE", "gaudi.all-rotary")
-    rope, positions = gaudi.make_rope({}), testbed.spread_positions(100, 2, 3)
+    rope, positions = gaudi.make_rope({}), world.spread_positions(100, 2, 3)
     with mock.patch.object(_fused, "table_for", wraps=_fused.table_for) as gather:
         for _ in range(2):
-            with testbed.forward_pass():
+            with world.forward_pass():
                 assert max(gaudi.error(rope, positions) for _ in range(3)) < 1e-5
             positions += 1
     assert gather.call_count == 2

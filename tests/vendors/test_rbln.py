@@ -14,9 +14,9 @@ from packaging.version import Version
 from rope_shim.compat import rbln
 from rope_shim.compat.signatures import accepts
 from rope_shim.core.packages import locate
+from rope_shim.harness.switches import switched
 from rope_shim.probing import reference
 from rope_shim.probing.fixtures import optimum_rbln
-from rope_shim.probing.switches import switched
 from tests.vendors.states import needs
 
 ARCH = rbln.architecture()

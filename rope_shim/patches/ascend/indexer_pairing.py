@@ -10,7 +10,6 @@ from rope_shim.compat.ascend import has_triton
 from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 HALVES, NEIGHBOURS = "npu_rotary_mul", "npu_interleave_rope"
 
@@ -63,9 +62,3 @@ def _noting(target: Target, methods: list[Function]) -> Function:
             target.acted(changes_keys=True)
 
     return built
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend_indexer
-
-    return Finding.measured(ascend_indexer.worst_error())

@@ -13,7 +13,6 @@ import torch
 from rope_shim.compat.ascend import OPS_310P
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.ascend import _diversion
-from rope_shim.probing import Finding
 
 PREPARED = _diversion.Prepared()
 
@@ -75,10 +74,3 @@ def _is_faulty(
     if not getattr(rope, "_fills_slices", False) or not PREPARED.matches(positions):
         return True
     return bool(query.dtype != rope.cos_sin_cache.dtype or _is_beyond_fused_op(rope, query.dtype))
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend
-
-    ascend.require_chip(on_310p=True)
-    return ascend.worst(ascend.mrope_faults())

@@ -7,7 +7,6 @@ from typing import Any
 from rope_shim.compat.ascend import has_triton, overwrites_mrope
 from rope_shim.core.swaps import Target
 from rope_shim.patches.ascend import _diversion
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -27,10 +26,3 @@ def apply(target: Target) -> None:
         target.acted(changes_keys=True, rope=rope)
 
     _diversion.divert_mrope(target, is_faulty, is_faulty, note)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend
-
-    ascend.require_chip(on_310p=False)
-    return ascend.worst({"GPT-J pairing": lambda: ascend.run_mrope(neox=False)})

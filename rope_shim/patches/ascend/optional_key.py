@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
-
-import torch
 
 from rope_shim.compat.ascend import plain_class_names
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.ascend import _diversion
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -32,11 +28,3 @@ def _with_spare_key(
         return original(rope, positions, query, key, *more, **options)
     spare = query.new_zeros(query.shape[0], rope.head_size)
     return original(rope, positions, query, spare, *more, **options)[0], None
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend
-
-    ascend.require_chip(on_310p=False)
-    run = partial(ascend.run_plain, with_key=False, dtype=torch.bfloat16)
-    return ascend.worst({"no key": run}, limit=0.02)

@@ -14,7 +14,6 @@ import torch
 from rope_shim.compat.ascend import OPS, has_shared_buffer
 from rope_shim.core.swaps import Target
 from rope_shim.patches.ascend import _diversion, _first_table
-from rope_shim.probing import Finding
 
 PREPARED = _diversion.Prepared()
 
@@ -84,10 +83,3 @@ def _may_be_stale(rope: Any) -> bool:
 def _is_beyond_both_paths(rope: Any, query: torch.Tensor, key: torch.Tensor | None) -> bool:
     first = getattr(rope, "_has_first_table", False)
     return not first or key is None or query.shape[0] == 0 or query.dtype == torch.bfloat16
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend
-
-    ascend.require_chip(on_310p=True)
-    return ascend.worst(ascend.plain_faults())

@@ -14,7 +14,6 @@ from rope_shim.compat.ascend import has_shared_buffer, has_triton
 from rope_shim.compat.signatures import mentions
 from rope_shim.core.swaps import Target
 from rope_shim.patches.ascend import _diversion, _first_table
-from rope_shim.probing import Finding
 
 PREPARED = _diversion.Prepared()
 
@@ -66,10 +65,3 @@ def apply(target: Target) -> None:
 
 def _goes_to_own_op(rope: Any, dtype: torch.dtype, neox: bool) -> bool:
     return bool(rope._has_own_op and dtype == torch.float16 and neox and rope.head_size % 32 == 0)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend
-
-    ascend.require_chip(on_310p=False)
-    return ascend.worst(ascend.faults_910b(), limit=0.02)

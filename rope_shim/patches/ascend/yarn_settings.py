@@ -9,7 +9,6 @@ from typing import Any
 from rope_shim.compat.context import holding
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises
 
 _passed_round: ContextVar[Mapping[str, Any] | None] = ContextVar("refused settings", default=None)
 
@@ -27,15 +26,3 @@ def apply(target: Target) -> None:
     @target.wrap("YaRNScalingRotaryEmbedding.__init__")
     def with_those(original: Function, *args: Any, **kwargs: Any) -> None:
         original(*args, **{**kwargs, **(_passed_round.get() or {})})
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ascend, ropes
-
-    ascend.require_yarn_settings()
-    findings = []
-    for settings in ({}, {"truncate": False}):
-        with ascend.fresh_worker() as ops, defect_if_raises(TypeError):
-            rope = ascend.yarn(ops, ropes.YARN, **settings)
-        findings.append(ropes.measure(rope.forward_native, ropes.YARN.but(**settings)))
-    return ropes.worst(*findings)

@@ -18,7 +18,6 @@ from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.config import _overriding, _parsed, _settings
 from rope_shim.patches.config._overriding import LENGTH, ROPE_KEYS
 from rope_shim.patches.config._settings import NEW, OLD, TEXT_KEYS, THETA, TRAINED, Ropes
-from rope_shim.probing import Finding
 from rope_shim.rotary.changes import changes
 
 _FLAGS = (OLD, THETA)  # `--rope-scaling` and `--rope-theta`, before 0.11.1
@@ -192,20 +191,3 @@ def _found(config: Any, model_impl: Any) -> tuple[list[Ropes], Any]:
         model = SimpleNamespace(hf_config=config, model_impl=model_impl)
         views = [new, *views] if serving.is_left_to_transformers(model) else [new]
     return list(map(_settings.effect, views)), getattr(section, LENGTH, None)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import configs
-
-    yarn = {"rope_type": "yarn", "factor": 4.0, TRAINED: configs.LLAMA[LENGTH]}
-    for spelling in (NEW, OLD):
-        try:
-            parsed = configs.parse({**configs.LLAMA, THETA: 5e6}, hf_overrides={spelling: yarn})
-        except (KeyError, TypeError, ValueError) as error:
-            return Finding.check(False, f"given as {spelling}: {error!r}")
-        got = configs.settings(parsed)
-        found = got.get("rope_type"), got.get(THETA), parsed.max_model_len
-        if found != ("yarn", 5e6, 4 * yarn[TRAINED]):
-            said = "the model gets {} with theta {}, for {} tokens".format(*found)
-            return Finding.check(False, f"given as {spelling}, {said}")
-    return Finding.check(True, "both spellings give YaRN, the model's theta and the longer context")

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 FLAG, KEY = "--rope-scaling", "rope_scaling"
 _DEST = "rope_scaling_override"  # a launcher's own flag has the usual name, and its own meaning
@@ -46,12 +45,3 @@ def _parse(parser: Any, parse: Function, args: Any = None, namespace: Any = None
             FLAG, dest=_DEST, metavar="JSON", type=json.loads, default=unless_given, help=said
         )
     return parse(args, namespace)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import configs
-
-    linear = {"rope_type": "linear", "factor": 2.0}
-    given = configs.engine_arguments(FLAG, json.dumps(linear))
-    got = getattr(given, KEY, None) or (given.hf_overrides or {}).get(KEY)
-    return Finding.check(got == linear, f"{FLAG} gives {got}")

@@ -26,7 +26,6 @@ from rope_shim.patches.config._settings import (
     TRAINED,
     Ropes,
 )
-from rope_shim.probing import Finding
 
 # Transformers is shared with the rest of the process, so only vLLM's own reading is mended.
 _reading: ContextVar[bool] = ContextVar("vLLM is reading a config", default=False)
@@ -146,15 +145,3 @@ def _replaced(got: Ropes, meant: Ropes, section: Any) -> Ropes:
     if not _parsed.predates_layer_types(section) or _settings.GLOBAL not in meant:
         return got
     return _settings.overridden(got, {OLD: meant[_settings.GLOBAL] if ALL in got else meant})
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import configs
-
-    if features.transformers_has_rope_parameters():  # it drops theta when it takes the scaling
-        given = {NEW: {"rope_type": "default", THETA: 5e6}, OLD: {"type": "linear", "factor": 2.0}}
-    else:
-        given = {NEW: {"rope_type": "linear", "factor": 2.0, THETA: 5e6}}
-    got = configs.settings(configs.parse({**configs.LLAMA, **given}))
-    found = got.get("rope_type"), got.get(THETA)
-    return Finding.check(found == ("linear", 5e6), "the model gets {} with theta {}".format(*found))

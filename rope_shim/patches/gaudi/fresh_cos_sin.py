@@ -17,9 +17,6 @@ from rope_shim.compat.serving import is_speculating
 from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
-
-_NOT_PREPARED = "this vLLM gathers cos and sin on every call"
 
 
 def apply(target: Target) -> None:
@@ -36,7 +33,7 @@ def apply(target: Target) -> None:
 def apply_to_classes(target: Target) -> None:
     for path, forward in kernel_callers(target.module, without=("MRotary",)).items():
         if not mentions(forward, "prepare_cos_sin"):
-            raise StandDown(_NOT_PREPARED)
+            raise StandDown("this vLLM gathers cos and sin on every call")
         # Later lines notice that nobody prepared a rope, and from then on gather for themselves.
         notices = "sin" in forward.__code__.co_consts
         target.wrap(path)(_refreshing(notices and mentions(forward, "recompute_cos_sin")))
@@ -59,22 +56,3 @@ def _refreshing(looks_after_itself: bool) -> Function:
         return original(rope, positions, query, key, offsets)
 
     return forward
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import gaudi, testbed
-
-    with testbed.vllm_context("all") as config:
-        shifted, unprepared = gaudi.make_rope({}), gaudi.make_rope({})
-        if not hasattr(shifted, "prepare_cos_sin"):
-            raise NotApplicable(_NOT_PREPARED)
-        with testbed.replaced(config, "speculative_config", object()):
-            drafting = gaudi.make_rope({})
-        positions = testbed.spread_positions(100, 2, 1)
-        drafting.prepare_cos_sin(positions)
-        shifted.prepare_cos_sin(positions)
-        errors = [gaudi.error(shifted, positions, offsets=torch.full_like(positions, 7))]
-        with defect_if_raises(AttributeError):
-            for rope in (drafting, unprepared):
-                errors += [gaudi.error(rope, positions + step) for step in range(3)]
-    return Finding.measured(max(errors))

@@ -6,8 +6,6 @@ long table, and no graph may look at the positions to learn whether that matters
 
 from __future__ import annotations
 
-import math
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,7 +15,6 @@ from rope_shim.core.swaps import Function, Target
 from rope_shim.patches import _longrope
 from rope_shim.patches._acts import acts_when_built
 from rope_shim.patches.gaudi import _backend
-from rope_shim.probing import Finding, defect_if_raises
 
 _CLASS = _longrope.CLASS
 
@@ -69,26 +66,3 @@ def _flattened(
         use_long = is_long.expand_as(positions).flatten()
         new_query, new_key = _longrope.with_table(original, rope, use_long, *call)
     return new_query.reshape(query.shape), new_key.reshape(key.shape)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import gaudi, testbed
-
-    long_factor = [1.0 + pair for pair in range(gaudi.HEAD_SIZE // 2)]
-    parameters = {
-        "rope_type": "longrope",
-        "original_max_position_embeddings": 32,
-        "short_factor": [1.0] * len(long_factor),
-        "long_factor": long_factor,
-    }
-    model = SimpleNamespace(max_model_len=gaudi.LENGTH)
-    with testbed.vllm_context("all") as config:
-        with testbed.replaced(config, "model_config", model):
-            rope = gaudi.make_rope(parameters)
-        positions = 40 + testbed.spread_positions(60, 2, 3)
-        if hasattr(rope, "prepare_cos_sin"):
-            rope.prepare_cos_sin(positions)
-        freqs = gaudi.FREQS / torch.tensor(long_factor, device="cpu")
-        gain = math.sqrt(1 + math.log(gaudi.LENGTH / 32) / math.log(32))
-        with defect_if_raises(IndexError, RuntimeError):
-            return Finding.measured(gaudi.error(rope, positions, freqs, gain=gain))

@@ -6,13 +6,11 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat import features
 from rope_shim.compat.get_rope import Phase, on_get_rope
 from rope_shim.compat.signatures import mentions
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.gaudi import _backend
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -32,19 +30,3 @@ def apply_to_plugin(target: Target) -> None:
     def forward(original: Function, rope: Any, positions: torch.Tensor, *a: Any, **k: Any) -> Any:
         faulty = rope.mrope_interleaved and positions.ndim > 1
         return (_backend.on_backend if faulty else original)(rope, positions, *a, **k)
-
-
-@in_vllm("all")
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import gaudi, testbed
-
-    if not features.mrope_has_interleaving(features.rotary_module()):
-        raise NotApplicable("this vLLM has no interleaved MRoPE")
-    sections = [6, 5, 5]
-    rope = gaudi.make_rope({"mrope_section": sections, "mrope_interleaved": True})
-    positions, query = testbed.spread_positions(100, 3, 6), testbed.noise(2, 3, 2 * gaudi.HEAD_SIZE)
-    axes = reference.frequency_axes(sections, interleaved=True)
-    want = reference.rotate(query, positions, gaudi.FREQS, gaudi.HEAD_SIZE, axes=axes)
-    got, _ = rope(positions, query.clone(), query.clone())
-    return Finding.measured(reference.relative_error(got, want))

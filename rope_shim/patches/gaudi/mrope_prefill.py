@@ -6,17 +6,14 @@ positions for tokens that a preempted request had generated.
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from rope_shim.core.errors import StandDown
-from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
-RUNNER, _METHOD = "vllm_gaudi.v1.worker.hpu_model_runner", "_align_and_pad_mrope_positions"
+_METHOD = "_align_and_pad_mrope_positions"
 
 
 def apply(target: Target) -> None:
@@ -55,18 +52,3 @@ def _positions(request: Any, start: int, end: int) -> Any:
         return known[:, start:end]
     generated = torch.arange(first_new, end, device="cpu") + int(request.mrope_position_delta)
     return torch.cat((known[:, start:], generated.expand(3, -1)), dim=1)
-
-
-def probe() -> Finding:
-    import importlib
-
-    runner_class = importlib.import_module(RUNNER).HPUModelRunner if locate(RUNNER) else None
-    if not hasattr(runner_class, _METHOD):
-        raise NotApplicable("there is no vllm-gaudi runner with MRoPE here")
-    prompt = torch.tensor([[0, 1, 1], [0, 1, 1], [0, 1, 2]], device="cpu")
-    request = SimpleNamespace(mrope_positions=prompt, mrope_position_delta=0)
-    runner = SimpleNamespace(requests={"a": request, "b": request})
-    with defect_if_raises(RuntimeError):
-        got = getattr(runner_class, _METHOD)(runner, ["a", "b"], [0, 1], [2, 3], (2, 4), -1)
-    want = [[0, 1, -1, -1, 1, third, 3, -1] for third in (1, 1, 2)]
-    return Finding.check(got.tolist() == want, "two prompts in a batch, one of them resumed")

@@ -6,7 +6,6 @@ from typing import Any
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_when_built
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -26,10 +25,3 @@ def _patch(target: Target, rope_class: str) -> None:
         original(rope, seq_len, device)
         if rope.max_seq_len_cached != before:
             rope._set_cos_sin_cache(rope.max_seq_len_cached, device, rope._cos_cached.dtype)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import optimum_habana
-
-    config = optimum_habana.config({"rope_type": "dynamic", "factor": 4.0})
-    return Finding.measured(optimum_habana.error(config, 200, 100))

@@ -6,7 +6,6 @@ from typing import Any
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_when_built
-from rope_shim.probing import Finding
 
 CLASS = "GaudiLlamaRotaryEmbedding"
 
@@ -23,10 +22,3 @@ def apply(target: Target) -> None:
             return original(rope, *args, **kwargs)
         finally:
             rope.scaling_factor = factor
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import optimum_habana
-
-    config = optimum_habana.config({"rope_type": "linear", "factor": 4.0})
-    return Finding.measured(optimum_habana.error(config, 100, 200))

@@ -10,7 +10,6 @@ import copy
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -44,12 +43,3 @@ def _patch(target: Target, rope_class: str) -> None:
         if hasattr(rope, "_long_twin") and seq_len > rope._trained_length:
             rope = rope._long_twin
         return original(rope, x, seq_len)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import optimum_habana
-
-    factors = {"short_factor": [1.5] * 8, "long_factor": [1.0 + pair for pair in range(8)]}
-    settings = {"rope_type": "longrope", **factors}
-    config = optimum_habana.config(settings, original_max_position_embeddings=32)
-    return Finding.measured(optimum_habana.error(config, 33, 32))

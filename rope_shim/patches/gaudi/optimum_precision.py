@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -29,11 +28,3 @@ def _patch(target: Target, rope_class: str) -> None:
             target.acted(changes_keys=True)
             rope.inv_freq = rope.original_inv_freq.to(rope.inv_freq.device, torch.float32)
         return original(rope, *args, **kwargs)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import optimum_habana
-
-    return Finding.measured(
-        optimum_habana.error(optimum_habana.config(), 1024, dtype=torch.bfloat16)
-    )

@@ -12,7 +12,6 @@ from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.compat.serving import speculative_config
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -52,16 +51,3 @@ def _with_spare_key(
         return original(rope, positions, query, key, offsets)
     spare = torch.zeros_like(query[..., : rope.head_size])
     return original(rope, positions, query, spare, offsets)[0], None
-
-
-@in_vllm("all")
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import gaudi, testbed
-
-    rope = gaudi.make_rope(gaudi.LINEAR)
-    positions, query = testbed.spread_positions(100, 2, 3), testbed.noise(2, 3, 2 * gaudi.HEAD_SIZE)
-    want = reference.rotate(query, positions, gaudi.FREQS / 2, gaudi.HEAD_SIZE)
-    with defect_if_raises(AttributeError):
-        got, _ = rope(positions, query, None)
-    return Finding.measured(reference.relative_error(got, want))

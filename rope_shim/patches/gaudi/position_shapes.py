@@ -11,7 +11,6 @@ from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.compat.serving import current_config
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.gaudi import _backend
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -42,16 +41,3 @@ def _as_batch(
         offsets = _backend.offsets_like(positions, offsets).flatten()
     batch = positions.unsqueeze(0) if positions.ndim == 1 else positions
     return original(rope, batch, query, key, offsets)
-
-
-@in_vllm("all")
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import gaudi, testbed
-
-    rope, freqs = gaudi.make_rope(gaudi.LINEAR), gaudi.FREQS / 2
-    batch = testbed.spread_positions(100, 2, 3)
-    with defect_if_raises(IndexError, RuntimeError):
-        errors = [gaudi.error(rope, batch.flatten(), freqs)]
-        for positions in (batch, batch.flatten()):
-            errors.append(gaudi.error(rope, positions, freqs, offsets=positions % 5))
-    return Finding.measured(max(errors))

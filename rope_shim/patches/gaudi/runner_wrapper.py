@@ -13,18 +13,17 @@ from contextlib import suppress
 from typing import Any
 
 from rope_shim.core.errors import StandDown
-from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 _ARGUMENT = "model_runner_cls"
-_NO_WRAPPERS = "this vLLM passes a subclass of the runner, and not a wrapper"
 
 
 def apply(target: Target) -> None:
-    wrapper_base = _wrapper_base()
+    from vllm.worker import model_runner_base
+
+    wrapper_base = getattr(model_runner_base, "ModelRunnerWrapperBase", None)
     if wrapper_base is None:
-        raise StandDown(_NO_WRAPPERS)
+        raise StandDown("this vLLM passes a subclass of the runner, and not a wrapper")
     with suppress(OSError):  # without the source: wrapping for a worker that would is harmless
         if _only_wraps(inspect.getsource(target.module.HPUWorker.__init__)):
             raise StandDown("this HPUWorker already wraps its runner")
@@ -42,36 +41,9 @@ def apply(target: Target) -> None:
         worker.model_runner = wrapper(worker.model_runner)
 
 
-def _wrapper_base() -> Any:
-    from vllm.worker import model_runner_base
-
-    return getattr(model_runner_base, "ModelRunnerWrapperBase", None)
-
-
 def _only_wraps(source: str) -> bool:
     """Whether the constructor calls the argument, and never takes it for the runner's class."""
     nodes = list(ast.walk(ast.parse(textwrap.dedent(source))))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     assigned = [node.value for node in nodes if isinstance(node, ast.Assign)]
     return _ARGUMENT in map(ast.unparse, called) and _ARGUMENT not in map(ast.unparse, assigned)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import testbed
-
-    if not locate("vllm.worker.hpu_worker") or _wrapper_base() is None:
-        raise NotApplicable("this vLLM gives no wrapper to an HPU worker")
-    from unittest import mock
-
-    from vllm.worker import hpu_worker
-
-    config = mock.Mock(speculative_config=None)
-    config.model_config.configure_mock(trust_remote_code=False, is_encoder_decoder=False)
-    config.parallel_config.tensor_parallel_size = 1
-    runner, wrapper = object(), _wrapper_base()
-    with testbed.replaced(hpu_worker, "HPUModelRunner", lambda **_: runner):
-        hpu_worker.HPUWorker(config, 0, 0, "", True)  # a crash here is not the defect
-        with defect_if_raises(TypeError):
-            built = hpu_worker.HPUWorker(config, 0, 0, "", True, wrapper).model_runner
-    wrapped = isinstance(built, wrapper) and built.model_runner is runner
-    return Finding.check(wrapped, f"the runner is {'' if wrapped else 'not '}wrapped once")

@@ -7,7 +7,6 @@ from typing import Any
 
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -27,11 +26,3 @@ def _without_empty_grids(get_rope_index: Function) -> Function:
         return get_rope_index(**accepted(get_rope_index, given))
 
     return call
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import media
-
-    with defect_if_raises(IndexError):
-        return media.probe_transformers_backend([5, media.Image(6, 8), 4])

@@ -12,7 +12,6 @@ from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_on_video
 from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.layout import lay_out
 
 MODEL = "Glm4vForConditionalGeneration"
@@ -75,10 +74,3 @@ def _fitted(runs: Any, shapes: Any) -> Any:
             blocks.append((start, rows, columns))
             start += rows * columns
     return np.array(blocks, dtype=np.int64).reshape(-1, 3)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import media
-
-    return media.probe("glm4v", [3, media.Video(4, 6, 8), 2, media.Image(3, 2), 2])

@@ -8,7 +8,6 @@ from rope_shim.compat import serving
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_when_built
 from rope_shim.patches.media import _omni
-from rope_shim.probing import Finding, in_vllm
 
 MODEL = "Qwen3OmniMoeThinkerForConditionalGeneration"
 
@@ -26,15 +25,3 @@ def apply(target: Target) -> None:
 
 def _takes_media(built: Any) -> bool:
     return serving.takes(serving.current_config().model_config, "image", "video", "audio")
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import media
-
-    config = media.toy_config("qwen2_vl")
-    prompt = media.compose(config, [3, media.Image(2, 5), 4])
-    vars(config).update(audio_token_id=7, audio_start_token_id=8, position_id_per_seconds=13)
-    found = media.positions(media.model_class("qwen3_omni_moe"), config, prompt)
-    wrong = media.misplaced(*found, prompt.spans)
-    return Finding.check(not wrong, wrong or "every token is in its place")

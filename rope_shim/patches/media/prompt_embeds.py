@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -20,12 +19,3 @@ def apply(target: Target) -> None:
         target.acted(changes_keys=False)  # stock has no keys for this prompt
         request.mrope_positions = torch.arange(len(embeddings), device="cpu").repeat(3, 1)
         request.mrope_position_delta = 0
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import media
-
-    with defect_if_raises(AssertionError, RuntimeError, TypeError):
-        positions = media.positions_of_embeddings(7)
-    return Finding.check(positions == [list(range(7))] * 3, f"positions {positions[0]}")

@@ -20,7 +20,6 @@ from rope_shim.compat.context import holding
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.media._prompts import as_array, grids_of, runs_of
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 MODEL, SECONDS = "Qwen2_5_VLForConditionalGeneration", "second_per_grid_ts"
 
@@ -166,13 +165,3 @@ def _moved(feature: Any, gaps: list[tuple[int, int]]) -> Any:
     whole = {"offset": place.offset + added, "length": place.length + own}
     feature.mm_position = dataclasses.replace(place, **whole)
     return feature
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import media, pruning
-
-    parts: list[media.Part] = [3, media.Image(8, 2), 2, media.Video(4, 2, 3, seconds=4.0), 5]
-    with defect_if_raises(IndexError, RuntimeError):
-        wrong = pruning.misplaced(parts)
-    return Finding.check(not wrong, wrong or "every split into chunks gives the unpruned positions")

@@ -14,7 +14,6 @@ from rope_shim.compat import features
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_on_video
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 PROCESSOR, SECONDS = "Qwen2_5_VLMultiModalProcessor", "second_per_grid_ts"
 
@@ -108,13 +107,3 @@ def _seconds(videos: Any, outputs: Mapping[str, Any], config: Any) -> torch.Tens
             duration = min(video[1]["duration"], longest / len(videos))
             seconds[number] = vision.temporal_patch_size * duration / frames
     return seconds
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import processors
-
-    if not processors.loader_gives_metadata():
-        raise NotApplicable("this release's loader does not report a video's length")
-    seconds = processors.seconds_between_frames(4.0)
-    return Finding.check(abs(seconds - 4) < 0.01, f"{seconds:.3g} s between frame pairs, of 4")

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-from typing import Any
-
-from rope_shim.compat import features
 from rope_shim.compat.callers import Caller
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
@@ -19,7 +15,6 @@ from rope_shim.patches.config._settings import (
     Settings,
     scaling_of,
 )
-from rope_shim.probing import Finding, in_vllm
 
 # By class, the model types for which it drops the scaling. OLMo 3 borrows OLMo 2's, and means to.
 DROP_SCALING = {
@@ -74,34 +69,3 @@ def _restore_mimos_own(call: Call, caller: Caller) -> Settings:
     if share and int(share * call.spec.head_size) != call.spec.width:
         call.set_share(share)
     return settings
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import layers, ropes, testbed
-
-    spec = ropes.YARN.but(rope_theta=5e6)
-    if not features.get_rope_takes_rope_parameters():
-        settings = layers.config(spec, model_type="starcoder2", use_bias=False, sliding_window=None)
-        return ropes.measure(
-            layers.build("starcoder2", "Starcoder2Attention", settings).rotary_emb, spec
-        )
-    if testbed.has_model("dbrx"):
-        attention = SimpleNamespace(kv_n_heads=1, clip_qkv=8, rope_theta=spec.theta)
-        settings = layers.config(
-            spec, model_type="dbrx", d_model=64, n_heads=1, max_seq_len=2048, attn_config=attention
-        )
-        return ropes.measure(layers.build("dbrx", "DbrxAttention", settings).rotary_emb, spec)
-    more: dict[str, Any] = {
-        "hybrid_layer_pattern": [0],
-        "moe_layer_freq": [0],
-        "attention_bias": False,
-    }
-    more.update(intermediate_size=8, hidden_act="silu", layernorm_epsilon=1e-5)
-    settings = layers.config(spec, **more)
-    whole = SimpleNamespace(
-        model_config=SimpleNamespace(hf_text_config=settings), quant_config=None
-    )
-    whole.cache_config = SimpleNamespace(sliding_window=None)
-    block = layers.build("mimo_v2", "MiMoV2FlashDecoderLayer", settings, vllm_config=whole)
-    return ropes.measure(block.self_attn.rotary_emb, spec)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from rope_shim.compat.signatures import arguments, mentions
+from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -31,19 +30,3 @@ def _by_halves(rope: Any, positions: Any, query: Any, key: Any) -> tuple[Any, ..
     zipped = [each.unflatten(-1, (2, -1)).transpose(-1, -2).flatten(-2) for each in (query, key)]
     turned = rope(positions, zipped[0], zipped[1])
     return tuple(each.unflatten(-1, (-1, 2)).transpose(-1, -2).flatten(-2) for each in turned)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import layers, ropes, testbed
-    from rope_shim.probing.reference.scaling import Spec
-
-    module = testbed.model_module("deepseek_v2")
-    if not hasattr(module, "Indexer"):
-        raise NotApplicable("this release has no sparse indexer")
-    if mentions(module.DeepseekV2MLAAttention.__init__, "indexer_rope_emb"):
-        raise NotApplicable("this release gives the indexer a rope of its own")
-    spec = Spec(64, 2048)
-    layer = layers.latent("deepseek_v2", "DeepseekV2MLAAttention", spec, index_topk=16)
-    rope = layer.indexer(None, None, None, layer.rotary_emb)
-    return ropes.measure(rope, spec)

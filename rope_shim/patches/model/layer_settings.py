@@ -6,7 +6,6 @@ from typing import Any
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.config._settings import GLOBAL, NEW
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -25,12 +24,3 @@ def apply(target: Target) -> None:
             original(layer, vllm_config=vllm_config, prefix=prefix)
         finally:
             vars(config)[NEW] = by_type
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import layers, ropes
-
-    with defect_if_raises(KeyError, TypeError):
-        built = layers.olmo3_ropes(ropes.YARN)
-    return ropes.worst(*(ropes.measure(rope, spec) for rope, spec in built))

@@ -6,7 +6,6 @@ from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
 from rope_shim.patches.config import _parsed
 from rope_shim.patches.config._settings import LOCAL, scaling_of
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -23,18 +22,3 @@ def _unscale(call: Call) -> None:
         _parsed.read(config)[LOCAL]
     ):
         call.set_scaling({})
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.compat import features
-    from rope_shim.probing.fixtures import layers, ropes
-    from rope_shim.probing.reference.scaling import Spec
-
-    if features.transformers_has_rope_parameters():
-        raise NotApplicable("transformers 5 gives each layer type its own settings")
-    more = {"rope_local_base_freq": 10000, "layer_types": [LOCAL] * 2, "sliding_window": 16}
-    config = layers.config(ropes.YARN, attention_bias=False, num_kv_shared_layers=0, **more)
-    return ropes.measure(
-        layers.build("gemma3n", "Gemma3nAttention", config).rotary_emb, Spec(64, 2048)
-    )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from rope_shim.compat import plugins
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 
 FLAG = "rope_interleave"
 SITES = ("DeepseekV2Attention", "DeepseekV2MLAAttention", "AXK1Attention", "AXK1MLAAttention")
@@ -24,14 +22,3 @@ def _pair_halves(call: Call) -> None:
     is_indexers = hasattr(caller.layer, "rotary_emb")  # that one has a flag of its own
     if is_plain and not is_indexers and getattr(caller.config, FLAG, None) is False:
         call.amend(is_neox_style=True)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import layers, ropes, testbed
-    from rope_shim.probing.reference.scaling import Spec
-
-    testbed.leave_to(plugins.ASCEND)  # its latent attention always pairs neighbours
-    spec = Spec(64, 2048, {**ropes.DEEPSEEK.settings, "rope_type": "yarn"})
-    layer = layers.latent("deepseek_v2", "DeepseekV2Attention", spec, rope_interleave=False)
-    return ropes.measure(layer.rotary_emb, spec)

@@ -7,7 +7,6 @@ from typing import Any
 
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.scaling import yarn_gain
 
 WEIGHT = "mscale_all_dim"
@@ -49,14 +48,3 @@ def _scale(call: Call) -> None:
         vars(layer)[_DUE] = due
         what = f"softmax scale from {due / gain:.4g} to {due:.4g}"
         call.target.acted(changes_keys=True, what=what, values=due)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import layers, ropes
-
-    spec = ropes.DEEPSEEK.but(rope_type="yarn")
-    layer = layers.latent("minicpm3", "MiniCPM3Attention", spec)
-    want = layer.qk_head_dim**-0.5 * reference.yarn_gain(spec.factor) ** 2
-    return Finding.measured(abs(layer.scaling / want - 1))

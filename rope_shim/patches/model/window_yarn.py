@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.spec import TRAINED
 
 
@@ -22,13 +21,3 @@ def _unscale(call: Call) -> None:
         call.amend(
             {"factor": 1.0, TRAINED: max(spec.max_position, int(spec.trained * spec.factor))}
         )
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import layers, ropes
-
-    table = layers.deepseek_v4_rope(ropes.YARN, compress_ratio=1).cos_sin_cache
-    angles = 127 * reference.frequencies(64, ropes.YARN.theta)  # across the window
-    return Finding.measured(reference.relative_error(table[127, 32:], angles.sin()), 1e-3)

@@ -2,14 +2,7 @@
 
 from rope_shim.core.swaps import Target
 from rope_shim.patches.mrope import _fused_kernel
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
     _fused_kernel.install(target)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import mrope_kernels
-
-    return mrope_kernels.measure_fused()

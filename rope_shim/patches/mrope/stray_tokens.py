@@ -22,7 +22,6 @@ from rope_shim.core.errors import describe
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.media._prompts import grids_of, listed
-from rope_shim.probing import Finding, defect_if_raises
 
 TEXT = -1  # no token has this id, and only the builder sees it
 _MODEL_BUILDER = "get_mrope_input_positions"
@@ -102,13 +101,3 @@ def without_strays(
         kept += [token] * used + [TEXT if special else token] * (length - used)
         after_start = token == start
     return kept
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import prompts, testbed
-
-    with testbed.vllm_context(), torch.device("cpu"), defect_if_raises(IndexError):
-        for tokens in ([7, 8, prompts.START], [7, prompts.START, prompts.IMAGE, prompts.END, 8]):
-            if prompts.positions_of(tokens) != [list(range(len(tokens)))] * 3:
-                return Finding.check(False, "text that mentions a vision token is misnumbered")
-    return Finding.check(True, "text that mentions a vision token is numbered as text")

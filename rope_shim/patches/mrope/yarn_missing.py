@@ -12,7 +12,6 @@ import torch
 
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -49,15 +48,3 @@ def _table(freqs: list[float], gain: float, rows: int) -> torch.Tensor:
     positions = torch.arange(0, rows, dtype=torch.float32)
     angles = torch.outer(positions, torch.tensor(freqs, dtype=torch.float32))
     return torch.cat((angles.cos(), angles.sin()), dim=-1) * gain
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import mrope_yarn
-
-    with mrope_yarn.stepping_over_truncate_crash():
-        rope = mrope_yarn.build()
-    if getattr(rope, "mrope_section", None) and hasattr(rope, "scaling_factor"):
-        return Finding.check(True, "this release's MRoPE has its own YaRN")  # see mrope.yarn-ramp
-    with defect_if_raises(RuntimeError):
-        return mrope_yarn.measure(rope)

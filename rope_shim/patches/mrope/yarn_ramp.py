@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -31,12 +30,3 @@ def apply(target: Target) -> None:
             return original(rope, *args, **kwargs)
         finally:
             rope.max_position_embeddings = table_length
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import mrope_yarn
-
-    mrope_yarn.require_native_yarn()
-    with mrope_yarn.stepping_over_truncate_crash():
-        return mrope_yarn.measure(mrope_yarn.build())

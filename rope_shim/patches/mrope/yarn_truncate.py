@@ -7,7 +7,6 @@ from typing import Any
 from rope_shim.compat import features
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -22,14 +21,3 @@ def apply(target: Target) -> None:
         original(rope, *args, **kwargs)
         if rope.scaling_factor is not None:
             target.acted(changes_keys=False, rope=rope)  # stock has no keys: it crashes
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import mrope_yarn
-
-    mrope_yarn.require_native_yarn()
-    with defect_if_raises(AttributeError, TypeError):
-        mrope_yarn.build()
-        mrope_yarn.build(truncate=False)
-    return Finding.check(True, "builds, with and without `truncate`")

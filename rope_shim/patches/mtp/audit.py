@@ -12,7 +12,6 @@ from rope_shim.core.swaps import Target
 from rope_shim.core.tolerance import harmless, warn_or_refuse
 from rope_shim.patches.mtp import _load_record
 from rope_shim.patches.mtp._load_record import Load
-from rope_shim.probing import Finding
 
 # A right load may pass over these: copies of the target's parts, another rank's experts, and
 # what the layer computes or does without.
@@ -122,14 +121,3 @@ def _kind(rope: Any) -> tuple[str, float, str]:
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    config, weights = checkpoints.deepseek()
-    quantised = {**config, "quantization_config": checkpoints.int8("re:.*")}
-    del weights["model.layers.1.self_attn.o_proj.weight"]
-    with speculating.server(quantised, weights) as server:
-        said = server.complaints(server.load_draft)
-    return Finding.check(bool(said), said[:120] or "a draft that lacks a matrix loads in silence")

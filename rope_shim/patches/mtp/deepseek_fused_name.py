@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises
 
 FUSED, PARTS = "fused_qkv_a_proj", ("q_a_proj", "kv_a_proj_with_mqa")
 
@@ -30,12 +29,3 @@ def apply(target: Target) -> None:
                 yield name, weight
 
         return original(draft, others()) | loaded
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    checkpoint = checkpoints.deepseek(low_rank_query=True)
-    with speculating.server(*checkpoint) as server, defect_if_raises(KeyError):
-        server.load_draft()
-    return Finding.check(True, "the draft is built and loaded")

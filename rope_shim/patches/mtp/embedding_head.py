@@ -10,7 +10,6 @@ from rope_shim.core.swaps import Target
 from rope_shim.core.tolerance import tolerated
 from rope_shim.patches.mtp import _load_record
 from rope_shim.patches.mtp._load_record import Load
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -57,21 +56,3 @@ def _differs_anywhere(own: Any, shared: Any) -> bool:
     if (group := get_tp_group()).world_size > 1:
         torch.distributed.all_reduce(verdict, group=group.cpu_group)
     return bool(verdict)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    config, weights = checkpoints.deepseek()
-    head = "model.layers.1.shared_head.head.weight"
-    config = {**config, "quantization_config": checkpoints.int8("re:.*")}
-    without = {name: each for name, each in weights.items() if name != head}
-    for whose, given, want in (
-        ("its own", {**weights, head: -weights[head]}, -weights[head]),
-        ("the target's", without, weights["lm_head.weight"]),
-    ):
-        with speculating.server(config, given) as server:
-            got = server.attach_draft().model.layers["1"].shared_head.head.weight
-        if not got[: len(want)].equal(want):
-            return Finding.check(False, f"the draft should have {whose} head, and has not")
-    return Finding.check(True, "the draft has its own head, or else the target's")

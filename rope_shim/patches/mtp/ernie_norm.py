@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 WEIGHT = "model.norm.weight"
 
@@ -49,19 +48,3 @@ def _keep(draft: Any, weight: torch.Tensor) -> None:
         like = next(iter(draft.model.layers.values())).mtp_emb_norm.weight
         draft.register_buffer("final_gains", torch.empty_like(like.data), persistent=False)
     draft.final_gains.copy_(weight)
-
-
-def probe() -> Finding:
-    from rope_shim.compat.signatures import accepted
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    config, weights = checkpoints.ernie()
-    with speculating.server(config, weights) as server:
-        draft, state = server.load_draft(), 5 * weights["lm_head.weight"][:3]
-    draft.model.logits_processor.forward = lambda head, hidden, *_: hidden
-    more = accepted(draft.compute_logits, {"sampling_metadata": None})
-    want = state.double() / state.double().square().mean(-1, True).sqrt() * weights[WEIGHT]
-    return Finding.measured(
-        reference.relative_error(draft.compute_logits(state, **more), want), 0.02
-    )

@@ -8,7 +8,6 @@ from typing import Any
 from rope_shim.compat.context import holding
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 _in_draft: ContextVar[bool] = ContextVar("building ERNIE's draft", default=False)
 
@@ -27,12 +26,3 @@ def apply_to_ropes(target: Target) -> None:
 def _pair_neighbours(call: Call) -> None:
     if _in_draft.get() and call.spec.neox:
         call.amend(is_neox_style=False)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    with speculating.server(*checkpoints.ernie()) as server:
-        rope = server.load_draft().model.layers["1"].mtp_block.self_attn.rotary_emb
-    pairs = "halves" if rope.is_neox_style else "neighbours"
-    return Finding.check(not rope.is_neox_style, f"the draft pairs {pairs}")

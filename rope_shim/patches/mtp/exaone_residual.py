@@ -12,7 +12,6 @@ import torch
 
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -30,16 +29,3 @@ def apply(target: Target) -> None:
 
 def _without_residual(norm: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
     return args[0], torch.zeros_like(args[0])
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import drafts, testbed
-
-    predictor_class = testbed.model_module("exaone4_5_mtp").Exaone4_5MultiTokenPredictor
-    predictor = drafts.build(predictor_class)
-    positions, embeddings, previous = drafts.inputs()
-    with drafts.tiny_parts():
-        got = predictor.forward(None, positions, previous, inputs_embeds=embeddings)
-    attended = drafts.block_output(predictor.fc, positions, embeddings, previous)
-    return drafts.measure((got, drafts.normed(attended + attended.cos())))  # its MLP is a cosine

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding
 
 _NESTED = "model.language_model.layers."
 
@@ -20,12 +18,3 @@ def apply(target: Target) -> None:
         if layer is not None:
             target.acted(changes_keys=False)
         return layer
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import testbed
-
-    find = testbed.model_module("glm_ocr_mtp").get_spec_layer_idx_from_weight_name
-    sizes = SimpleNamespace(num_hidden_layers=16, num_nextn_predict_layers=1)
-    found = [find(sizes, f"{_NESTED}{layer}.enorm.weight") for layer in (15, 16, 17)]
-    return Finding.check(found == [None, 16, None], f"layers 15, 16 and 17 go to {found}")

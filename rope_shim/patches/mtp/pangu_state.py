@@ -8,10 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import plugins
 from rope_shim.core.swaps import Target
 from rope_shim.patches.mtp import _normed_state
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -27,18 +25,3 @@ def apply(target: Target) -> None:
 
 def _one_state(output: Any) -> Any:
     return output[0] if isinstance(output, tuple) else output
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import drafts, testbed
-
-    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
-    predictor = drafts.build(testbed.model_module("openpangu_mtp").OpenPanguMultiTokenPredictor)
-    positions, embeddings, previous = drafts.inputs()
-    with defect_if_raises(AttributeError):
-        output = predictor(None, positions, previous, embeddings.clone())
-    if isinstance(output, tuple):
-        return Finding.check(False, "the draft returns a pair where one tensor is expected")
-    want = drafts.expected(predictor, positions, embeddings, previous)
-    return drafts.measure((predictor.compute_logits(output), want))

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import torch
 
-from rope_shim.compat import plugins
 from rope_shim.core.swaps import Target
 from rope_shim.patches.mtp import _masking
-from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -32,14 +30,3 @@ def apply_to_gpu_draft(target: Target) -> None:
 
 def _never_zero(positions: torch.Tensor) -> torch.Tensor:
     return positions.clamp(min=1)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import drafts, testbed
-
-    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_COPIED_LAYER)
-    predictor = drafts.build(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)
-    given = drafts.inputs(start=0)
-    logits, _ = drafts.draft_step(predictor, *given)
-    return drafts.measure((logits, drafts.expected(predictor, *given)))

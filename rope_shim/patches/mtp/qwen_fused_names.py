@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import features
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 FUSED, PARTS = "gate_up_proj", ["gate_proj", "up_proj"]
 
@@ -20,13 +18,3 @@ def apply(target: Target) -> None:
         original(draft, vllm_config=vllm_config, **kwargs)
         if vllm_config.quant_config is not None:
             target.acted(changes_keys=False)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import testbed
-
-    if not features.get_rope_takes_rope_parameters():
-        raise NotApplicable("before 0.12 this draft cannot be imported without a GPU's Triton")
-    parts = testbed.model_module("qwen3_next_mtp").Qwen3NextMTP.packed_modules_mapping[FUSED]
-    return Finding.check(parts == PARTS, f"{FUSED} is said to be {' and '.join(parts)}")

@@ -6,7 +6,6 @@ from typing import Any
 
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_when_built
-from rope_shim.probing import Finding, in_vllm
 
 STEP = "spec_step_idx"
 _INPUTS = ("input_ids", "positions", "hidden_states", "intermediate_tensors", "inputs_embeds")
@@ -22,16 +21,3 @@ def apply(target: Target) -> None:
             return original(draft, *args, **kwargs)
         given = {**dict(zip(_INPUTS, args)), **kwargs}
         return draft.model(*(given.get(each) for each in _INPUTS), **{STEP: kwargs[STEP]})
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import testbed
-
-    def layers(*inputs: Any, spec_step_idx: int = 0, **_: Any) -> Any:
-        return (*inputs[len(_INPUTS) :], spec_step_idx)[0]
-
-    vars(layers)["num_mtp_layers"] = 2
-    draft = testbed.hollow(testbed.model_module("qwen3_5_mtp").Qwen3_5MTP, model=layers)
-    ran = [draft.forward(None, None, None, spec_step_idx=step) for step in range(2)]
-    return Finding.check(ran == [0, 1], f"two steps run layers {ran}")

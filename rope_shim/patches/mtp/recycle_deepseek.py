@@ -6,7 +6,6 @@ from rope_shim.compat import plugins
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
 from rope_shim.patches.mtp import _normed_state
-from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -18,12 +17,3 @@ def apply(target: Target) -> None:
 def apply_to_ascend(target: Target) -> None:
     """Its subclass has a copy of vLLM's forward, which never calls up to ours."""
     _normed_state.norm_in_layer(target, "AscendDeepSeekMultiTokenPredictorLayer")
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import drafts, testbed
-
-    testbed.leave_to(plugins.RBLN, plugins.KUNLUN, plugins.METAX)
-    testbed.leave_to(plugins.ASCEND_WITH_OWN_LAYER, plugins.ASCEND_WITH_NORMED_STATE)
-    return drafts.measure_state(testbed.model_module("deepseek_mtp").DeepSeekMultiTokenPredictor)

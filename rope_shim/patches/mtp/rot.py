@@ -12,12 +12,10 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat import plugins
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import warn_or_refuse
-from rope_shim.patches.mtp._rot_checkpoint import FLAG, WEIGHT, RotCheckpoint
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
+from rope_shim.patches.mtp._rot_checkpoint import WEIGHT, RotCheckpoint
 
 Weights = Iterable[tuple[str, torch.Tensor]]
 
@@ -158,34 +156,3 @@ def _fill(layers: list[Any], weight: torch.Tensor) -> str:
             matrix = layer.rot.weight
             getattr(matrix, "weight_loader", default_weight_loader)(matrix, weight)
     return fault
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import drafts, testbed
-
-    testbed.leave_to(plugins.RBLN, plugins.ASCEND_WITH_ROT)
-    module, targets = testbed.model_module("deepseek_mtp"), testbed.model_module("deepseek_v2")
-    if not hasattr(targets, "GlmMoeDsaForCausalLM"):
-        raise NotApplicable("this release has no GLM-5")
-    settings = drafts.settings(layers=2, description={FLAG: True})
-    predictor = drafts.build(module.DeepSeekMultiTokenPredictor, settings)
-    matrix = testbed.noise(drafts.WIDTH, drafts.WIDTH)
-    norms = [(f"model.layers.{i}.enorm.weight", drafts.Norm().weight) for i in predictor.layers]
-    with defect_if_raises(KeyError, ValueError):
-        target = drafts.hollow_deepseek(targets.GlmMoeDsaForCausalLM, settings)
-        target.load_weights([(WEIGHT, matrix)])
-    draft = drafts.hollow_deepseek(module.DeepSeekMTP, settings, model=predictor)
-    draft.load_weights([(WEIGHT, matrix), *norms])
-
-    positions, embeddings, previous = drafts.inputs()
-    turned = previous.cpu().double() @ matrix.cpu().double().T
-    return drafts.measure(
-        *(
-            (
-                drafts.draft_step(predictor, positions, embeddings, previous, step)[0],
-                drafts.expected(predictor, positions, embeddings, turned, step=step),
-            )
-            for step in range(2)
-        )
-    )

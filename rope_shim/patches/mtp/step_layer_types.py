@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises
 
 TYPES, ALL_TYPES = "layer_types", "layer_types_with_mtp"
 
@@ -31,11 +30,3 @@ def apply(target: Target) -> None:
             original(draft, vllm_config=vllm_config, **kwargs)
         finally:
             fields[TYPES] = kept
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    with speculating.server(*checkpoints.step()) as server, defect_if_raises(IndexError):
-        server.load_draft()
-    return Finding.check(True, "the draft is built and loaded")

@@ -8,8 +8,7 @@ from rope_shim.compat import speculation
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import tolerated
 from rope_shim.patches.config import _parsed
-from rope_shim.patches.config._settings import NEW, OLD, THETA, TRAINED
-from rope_shim.probing import Finding
+from rope_shim.patches.config._settings import OLD, THETA, TRAINED
 
 LENGTH = "max_position_embeddings"
 
@@ -40,20 +39,3 @@ def _follow(spec: Any) -> bool:
     vars(ours).update({key: vars(theirs)[key] for key in (LENGTH, TRAINED) if key in vars(theirs)})
     draft.max_model_len = length
     return True
-
-
-def probe() -> Finding:
-    from rope_shim.compat import features
-    from rope_shim.probing.fixtures import checkpoints, configs, speculating
-
-    config, _ = checkpoints.deepseek()
-    yarn = {"rope_type": "yarn", "factor": 4.0, TRAINED: config[LENGTH]}
-    scaling = {NEW: {**yarn, THETA: 1e4}} if features.config_has_rope_parameters() else {OLD: yarn}
-    length = 4 * config[LENGTH]
-    for kind, settings in (("yarn", scaling), ("default", {})):
-        with speculating.server(config, {}, hf_overrides={**settings, LENGTH: length}) as server:
-            draft = server.config.speculative_config.draft_model_config
-            found = configs.settings(draft).get("rope_type", "default"), draft.max_model_len
-        if found != (kind, length):
-            return Finding.check(False, "the draft has a {} rope for {} tokens".format(*found))
-    return Finding.check(True, "the draft has its target's rope and length")

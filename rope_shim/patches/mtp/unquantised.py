@@ -6,7 +6,6 @@ The checkpoint's own types settle all of them.
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,7 +16,6 @@ from rope_shim.compat import speculation
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import tolerated
-from rope_shim.probing import Finding, defect_if_raises
 
 _FLOATS = {"BF16", "F16", "F32"}
 _PARTS = {
@@ -52,6 +50,8 @@ def _is_stored_quantised(spec: Any) -> bool:
 
 def _stored_types(model: str, revision: str | None) -> dict[str, str]:
     """From the headers of the files that the target has just loaded. It opens no connection."""
+    from safetensors import safe_open
+
     folder = Path(model)
     if not os.path.isdir(model):
         from huggingface_hub import try_to_load_from_cache
@@ -61,11 +61,8 @@ def _stored_types(model: str, revision: str | None) -> dict[str, str]:
             folder = Path(found).parent if isinstance(found, str) else folder
     types = {}
     for path in folder.glob("*.safetensors"):
-        with path.open("rb") as file:
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        types.update(
-            {name: each["dtype"] for name, each in header.items() if name != "__metadata__"}
-        )
+        with safe_open(path, "pt") as file:
+            types.update({name: file.get_slice(name).get_dtype() for name in file.keys()})  # noqa: SIM118
     return types
 
 
@@ -107,18 +104,3 @@ def _choosing_by(target: Target, quant_class: Any, types: Mapping[str, str]) -> 
             quant_class.get_quant_method = stock
         else:
             del quant_class.get_quant_method
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import checkpoints, speculating
-
-    config, weights = checkpoints.deepseek()
-    config = {**config, "quantization_config": checkpoints.int8()}
-    # A CPU may have no kernel for what stock chooses.
-    with speculating.server(config, weights) as server, defect_if_raises(Exception):
-        draft = server.load_draft()
-    held = draft.model.layers["1"].mtp_block.self_attn.o_proj.weight
-    right = held.dtype.is_floating_point and held.equal(
-        weights["model.layers.1.self_attn.o_proj.weight"]
-    )
-    return Finding.check(right, f"a layer stored as bfloat16 is held as {held.dtype}")

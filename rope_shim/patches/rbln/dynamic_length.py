@@ -6,7 +6,6 @@ from typing import Any
 
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises
 
 
 def apply(target: Target) -> None:
@@ -17,13 +16,3 @@ def apply(target: Target) -> None:
         if len(rows) < len(freqs):
             target.acted(changes_keys=False)
         return rows, gain
-
-
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import optimum_rbln
-
-    config = optimum_rbln.llama_config({"rope_type": "dynamic", "factor": 4.0})
-    unscaled = reference.frequencies(optimum_rbln.HEAD_SIZE, 10000)
-    with defect_if_raises(RuntimeError):
-        return Finding.measured(optimum_rbln.error(config, 64, unscaled))

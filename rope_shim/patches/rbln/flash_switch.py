@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import rbln
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.rbln import _warnings
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 
 def apply(target: Target) -> None:
@@ -20,13 +18,3 @@ def apply(target: Target) -> None:
             given["rbln_attn_impl"] = "flash_attn"
             target.acted(changes_keys=False)
         return original(**given)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import optimum_rbln
-
-    if not rbln.validates_attention_before_choosing():
-        raise NotApplicable("this release chooses the attention before it validates it")
-    with defect_if_raises(ValueError), optimum_rbln.caught_warnings():
-        chosen = rbln.architecture().validate_attention_method("eager", 4096, None, 8192)
-    return Finding.check(chosen == ("flash_attn", 4096, None), f"chose {chosen}")

@@ -9,16 +9,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import ShimError
-from rope_shim.core.packages import locate
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 _ROPE_INDEX = ("_get_rope_index_func", "get_rope_index")
 _NAMES = (*_ROPE_INDEX, "_with_own_grids")
@@ -94,35 +91,3 @@ def _shares(grids: Any, prompts: list[torch.Tensor], token: int, merge: int) -> 
         while left > 0 and end < len(sizes):
             left, end = left - sizes[end], end + 1
         yield slice(start, end)
-
-
-def probe() -> Finding:
-    """Two prompts that each start with an image of six tokens: 2 by 3, then 3 by 2."""
-
-    if not locate("optimum.rbln.transformers.models.qwen2_5_vl"):
-        raise NotApplicable("this release has no Qwen2.5-VL")
-    from optimum.rbln.transformers.models.qwen2_5_vl import modeling_qwen2_5_vl
-    from transformers import Qwen2_5_VLConfig
-
-    config = Qwen2_5_VLConfig(vision_start_token_id=1, image_token_id=2, video_token_id=3)
-    text = getattr(config, "text_config", config)
-    width = text.hidden_size // text.num_attention_heads
-    seen = []
-
-    def record(hidden_states: Any, positions: torch.Tensor) -> torch.Tensor:
-        seen.append(positions[1, 0, 1:7].tolist())
-        return torch.zeros(2, 1, 1, positions.shape[-1], width)
-
-    # Only the host's side of the model, so that nothing needs compiling.
-    model = object.__new__(modeling_qwen2_5_vl.RBLNQwen2_5_VLForConditionalGeneration)
-    vars(model).update(
-        config=config,
-        rbln_config=SimpleNamespace(dtype=torch.float32, torch_dtype=torch.float32),
-        embed_tokens=lambda ids: torch.zeros(*ids.shape, 1),
-        _get_position_embeddings=record,
-    )
-    ids = torch.tensor([[1, 2, 2, 2, 2, 2, 2, 0]] * 2)
-    grids = torch.tensor([[1, 4, 6], [1, 6, 4]])
-    with defect_if_raises(IndexError, StopIteration, RuntimeError):
-        model._preprocess_prefill(ids, torch.ones_like(ids), image_grid_thw=grids)
-    return Finding.check(seen == [[1, 1, 1, 2, 2, 2], [1, 1, 2, 2, 3, 3]], f"heights {seen}")

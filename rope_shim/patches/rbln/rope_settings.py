@@ -19,7 +19,6 @@ from rope_shim.compat.signatures import arguments
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.rbln import _warnings
-from rope_shim.probing import Finding
 
 Frequencies = tuple[torch.Tensor, float]  # and the gain on cos and sin
 
@@ -117,24 +116,3 @@ def _keep_scaling(target: Target, original: Function, wrapper: Any, max_seq_len:
         return original(wrapper, max_seq_len)
     _warnings.warn_of_new_table(target, rope_type)
     return rbln.architecture().RotaryEmbedding(wrapper.config, max_seq_len)
-
-
-def probe() -> Finding:
-    """LongRoPE trained on 32 tokens and stretched to 128, compiled for 32 and for 64."""
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import optimum_rbln
-
-    trained = {"original_max_position_embeddings": 32}
-    config = optimum_rbln.llama_config({**optimum_rbln.LONGROPE, "factor": 4.0}, **trained)
-    if hasattr(config, "rope_parameters"):  # only transformers 5 reads the length from in there
-        config = optimum_rbln.llama_config({**optimum_rbln.LONGROPE, "factor": 4.0, **trained})
-    plain = reference.frequencies(optimum_rbln.HEAD_SIZE, 10000)
-    gain = math.sqrt(1 + math.log(4) / math.log(32))
-    with optimum_rbln.caught_warnings():
-        errors = [
-            optimum_rbln.error(
-                config, length, plain / torch.tensor(optimum_rbln.LONGROPE[factors]), gain
-            )
-            for length, factors in ((32, "short_factor"), (64, "long_factor"))
-        ]
-    return Finding.measured(max(errors))

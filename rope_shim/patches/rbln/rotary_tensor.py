@@ -9,11 +9,9 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat import rbln
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, defect_if_raises
 
 
 def apply(target: Target) -> None:
@@ -65,24 +63,3 @@ def forward_common(
         rotary_emb=rotary_emb,
         block_tables=block_tables,
     )
-
-
-def probe() -> Finding:
-    from transformers import LlamaForCausalLM
-
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import optimum_rbln
-
-    wrapper_class = rbln.architecture().DecoderOnlyWrapper
-    if hasattr(wrapper_class, "prepare_forward_args"):
-        raise NotApplicable("this release's wrapper takes the tensor as one of its inputs")
-    with torch.random.fork_rng(devices=[]):
-        llama = LlamaForCausalLM(optimum_rbln.llama_config(num_hidden_layers=1))
-    wrapper = wrapper_class(llama, 16, True, "eager", False, kvcache_block_size=16)
-    layer = wrapper.causal_lm.model.layers[0] = optimum_rbln.RowRecorder()
-    wrapper.phase = "decode"
-    rows = torch.linspace(-1, 1, 4 * optimum_rbln.HEAD_SIZE).view(2, 2, 1, 1, -1)
-    ids = torch.ones(2, 1, dtype=torch.int32)
-    with defect_if_raises(AttributeError, TypeError):
-        wrapper.forward_common(ids, ids, None, None, ids, rows, None, None)
-    return Finding.measured(reference.relative_error(layer.rows, rows))

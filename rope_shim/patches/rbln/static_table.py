@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import rbln
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.rbln import _warnings
-from rope_shim.probing import Finding
 
 
 def apply(target: Target) -> None:
@@ -37,12 +35,3 @@ def _trained_length(config: Any) -> int:
     key = "original_max_position_embeddings"
     nested = getattr(config, "rope_parameters", None) or {}  # only transformers 5 looks in there
     return int(getattr(config, key, None) or nested.get(key) or config.max_position_embeddings)
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import optimum_rbln
-
-    config = optimum_rbln.llama_config({"rope_type": "dynamic", "factor": 4.0})
-    with optimum_rbln.caught_warnings() as said:
-        rbln.architecture().RotaryEmbedding(config, 2 * config.max_position_embeddings)
-    return Finding.check(bool(said), "a warning" if said else "no warning for an inexact table")

@@ -5,10 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from rope_shim.compat import rbln
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.rbln import _warnings
-from rope_shim.probing import Finding, NotApplicable
 from rope_shim.rotary import scaling
 from rope_shim.rotary.spec import RopeSpec
 
@@ -32,16 +30,3 @@ def apply(target: Target) -> None:
         if gain != old_gain or not freqs.equal(old_freqs):
             _warnings.warn_of_new_table(target, "yarn")
         return freqs, gain
-
-
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import optimum_rbln
-
-    if rbln.transformers_reads_yarn_length():
-        raise NotApplicable("this transformers reads them, so rbln.rope-settings covers it")
-    settings = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 256}
-    config = optimum_rbln.llama_config(settings, max_position_embeddings=4096)
-    freqs = reference.yarn_frequencies(optimum_rbln.HEAD_SIZE, 10000, 16, 256)
-    with optimum_rbln.caught_warnings():
-        return Finding.measured(optimum_rbln.error(config, 512, freqs, reference.yarn_gain(16)))

@@ -6,14 +6,11 @@ with it, so the patch fills in `rotary_dim` first.
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.compat import features
-from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 SHARE = "partial_rotary_factor"
 
@@ -31,36 +28,3 @@ def apply(target: Target) -> None:
             if share != (getattr(config, SHARE, 1) if reads_top_level else 1):
                 target.acted(changes_keys=True)
         original(*args, **kwargs)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import constructors, ropes, testbed
-    from rope_shim.probing.reference.scaling import Spec
-
-    module = testbed.model_module("bailing_moe")
-    if not hasattr(module, "BailingMoeV2ForCausalLM"):
-        raise NotApplicable("this release has no Ling 2.0")
-    spec = Spec(32, 256, {"rope_type": "default", "rope_theta": 600000, SHARE: 0.5})
-    spellings: list[dict[str, float]] = [{SHARE: 0.5}]
-    if not features.get_rope_takes_width():
-        spellings.append({})  # as transformers 5 saves it: only in `rope_parameters`
-    findings = []
-    for top_level in spellings:
-        config = SimpleNamespace(
-            head_dim=32,
-            hidden_size=64,
-            num_attention_heads=2,
-            num_key_value_heads=2,
-            use_bias=False,
-            use_qkv_bias=False,
-            max_position_embeddings=256,
-            rope_theta=spec.theta,
-            rope_scaling=None,
-            rope_parameters=dict(spec.settings),
-            **top_level,
-        )
-        with private_cache():
-            rope = constructors.rope_of(module, "BailingAttention", config)
-        findings.append(ropes.measure(rope, spec))
-    return ropes.worst(*findings)

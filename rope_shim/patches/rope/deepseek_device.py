@@ -8,7 +8,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, defect_if_raises, in_vllm
 
 
 class OnDefaultDevice(TorchFunctionMode):  # type: ignore[misc]
@@ -31,12 +30,3 @@ def apply(target: Target) -> None:
         target.acted(changes_keys=False, rope=rope)
         with OnDefaultDevice():
             return original(rope)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-
-    with defect_if_raises(AssertionError, RuntimeError):
-        rope = ropes.build(ropes.DEEPSEEK)
-    return ropes.measure(rope, ropes.DEEPSEEK)

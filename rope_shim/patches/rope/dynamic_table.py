@@ -9,12 +9,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import features, serving
+from rope_shim.compat import serving
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.config import _parsed
-from rope_shim.probing import Finding, NotApplicable, in_vllm
 
 TRAINED = "max_trained_positions"
 
@@ -63,21 +62,3 @@ def _amend(call: Call) -> None:
     spec = call.spec
     if spec.is_dynamic and spec.get(TRAINED, 0) > spec.max_position:
         call.amend({TRAINED: spec.max_position})
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import configs, ropes
-    from rope_shim.probing.reference import scaling
-
-    if not features.dynamic_ntk_takes_trained_length(features.rotary_module()):
-        raise NotApplicable("this release builds dynamic NTK for the longest context")
-    spec = scaling.Spec(32, 128, {"rope_type": "dynamic", "factor": 2.0})
-    document = {**configs.QWEN3, "max_position_embeddings": 128, "rope_scaling": spec.settings}
-    admitted, rope = configs.parse(document).max_model_len, ropes.build(spec)
-    if len(rope.cos_sin_cache) < admitted:  # reading beyond the table would take a GPU down
-        return Finding.check(False, f"{admitted} positions, but {len(rope.cos_sin_cache)} rows")
-    below = spec.but(max_trained_positions=160)
-    return ropes.worst(
-        ropes.measure(rope, spec, admitted), ropes.measure(ropes.build(below), below)
-    )

@@ -7,15 +7,12 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from types import SimpleNamespace
 from typing import Any
 
-from rope_shim.compat import features
 from rope_shim.compat.context import holding
 from rope_shim.compat.get_rope import Call, Phase, cached_ropes, on_get_rope, private_cache
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, NotApplicable
 
 SHARE = "partial_rotary_factor"
 
@@ -50,22 +47,3 @@ def _build_model(original: Function, model: Any, *, vllm_config: Any, **kwargs: 
         original(model, vllm_config=vllm_config, **kwargs)
         for rope in cached_ropes().values():
             rope.rotary_dim = rope.cos_sin_cache.shape[-1]
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import constructors, ropes, testbed
-    from rope_shim.probing.reference.scaling import Spec
-
-    spec = Spec(32, 256, {SHARE: 0.5}, neox=False)
-    with testbed.vllm_context() as vllm_config, private_cache():
-        if features.get_rope_takes_rope_parameters():
-            raise NotApplicable("this release sets GLM's width through its config")
-        glm = testbed.model_module("glm")
-        built = [constructors.llama_variant(glm, glm.GlmForCausalLM, vllm_config, spec.head_size)]
-        if testbed.has_model("glm4"):
-            sizes = {"hidden_size": 64, "num_heads": 2, "num_kv_heads": 2, "max_position": 256}
-            glm4 = testbed.model_module("glm4")
-            built.append(constructors.rope_of(glm4, "Glm4Attention", SimpleNamespace(), **sizes))
-        if narrow := [rope.rotary_dim for rope in built if rope.rotary_dim != spec.width]:
-            return Finding.check(False, f"{narrow[0]} dimensions turn, not {spec.width}")
-        return ropes.worst(*(ropes.measure(rope, spec) for rope in built))

@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 
-from rope_shim.compat import features
 from rope_shim.compat.get_rope import Phase, on_get_rope
 from rope_shim.compat.serving import served_length
 from rope_shim.core.errors import StandDown
@@ -29,7 +28,6 @@ from rope_shim.patches.rope._longrope_requests import (
     apply_to_v1_engine,
     apply_to_v1_front_end,
 )
-from rope_shim.probing import Finding, NotApplicable
 from rope_shim.rotary.runs import run_reaches
 
 __all__ = ["apply_to_hashes", "apply_to_v0_engine", "apply_to_v1_engine", "apply_to_v1_front_end"]
@@ -153,19 +151,3 @@ def _write(rope: Any, starts: torch.Tensor, lengths: Any) -> None:
     tokens = torch.arange(len(marks) - 1, device=marks.device)
     requests = torch.searchsorted(starts[1 : len(lengths)].contiguous(), tokens, right=True)
     marks[:-1] = tables.to(marks.device, marks.dtype)[requests]
-
-
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes, testbed
-
-    with testbed.vllm_context() as config:
-        if features.longrope_chooses_one_table(features.rotary_module()):
-            raise NotApplicable("this release chooses one table when it starts")
-        ropes.require_vllms_longrope()
-        rope, edge = ropes.build(ropes.LONGROPE), ropes.LONGROPE.trained
-        batches = (
-            [range(5, 9), range(edge + 9, edge + 10)],
-            [range(edge - 1, edge), range(edge, edge + 1)],
-            [range(edge + 1), range(edge)],
-        )
-        return Finding.measured(max(ropes.batch_error(rope, config, each) for each in batches))

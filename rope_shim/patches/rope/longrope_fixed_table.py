@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
-from rope_shim.compat import features
 from rope_shim.compat.get_rope import Phase, on_get_rope
 from rope_shim.compat.serving import served_length
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches import _longrope
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.spec import TRAINED
 
 
@@ -41,17 +37,3 @@ def apply(target: Target) -> None:
         if not getattr(rope, "_use_long_table", None):
             return original(rope, positions, query, key, offsets)
         return _longrope.with_table(original, rope, 1, positions, query, key, offsets)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-
-    if not features.longrope_chooses_one_table(features.rotary_module()):
-        ropes.require_vllms_longrope()
-    spec, errors = ropes.LONGROPE, []
-    for length in (spec.trained, spec.max_position):
-        with ropes.serving(length):
-            rope = ropes.build(spec)
-        errors.append(ropes.error(rope, spec, torch.arange(8, 24), length))
-    return Finding.measured(max(errors))

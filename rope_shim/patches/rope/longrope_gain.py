@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 
 
@@ -17,14 +16,3 @@ def _amend(call: Call) -> None:
     if spec.kind != "longrope" or (spec.get("short_mscale") and spec.get("long_mscale")):
         return
     call.set_gain(scaling.configured_gain(spec))
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-
-    short = ropes.LONGROPE.trained
-    specs = ropes.LONGROPE.but(attention_factor=1.0), ropes.LONGROPE.but(factor=16.0)
-    with ropes.serving(short):
-        built = [ropes.build(spec) for spec in specs]
-    return ropes.worst(*(ropes.measure(*pair, short) for pair in zip(built, specs)))

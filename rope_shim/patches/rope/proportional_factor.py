@@ -6,7 +6,6 @@ from typing import Any
 
 from rope_shim.compat.get_rope import Call, Phase, being_built, on_get_rope
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary.spec import RopeSpec
 
 CLASS = "Gemma4RotaryEmbedding"
@@ -29,13 +28,3 @@ def _is_scaled(spec: RopeSpec) -> bool:
 def _note(call: Call) -> None:
     if _is_scaled(call.spec):
         call.acted(changes_keys=True, what=f"frequencies divided by {call.spec.factor:g}")
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-    from rope_shim.probing.reference.scaling import Spec
-
-    ropes.rope_class(CLASS)
-    spec = Spec(32, 128, {"rope_type": "proportional", "partial_rotary_factor": 0.5, "factor": 2.0})
-    return ropes.measure(ropes.build(spec), spec)

@@ -8,7 +8,6 @@ from rope_shim.compat import serving
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
@@ -39,19 +38,3 @@ def _warn(trained: int, served: int) -> None:
         served,
         trained,
     )
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import layers, ropes
-    from rope_shim.probing.reference.scaling import Spec
-
-    findings = []
-    for spec in (Spec(32, 128), ropes.YARN):
-        length = 5 * spec.max_position
-        with ropes.serving(length):
-            rope = layers.Attention(layers.config(), spec).rotary_emb
-        if len(rope.cos_sin_cache) < length:  # reading beyond the table would take a GPU down
-            return Finding.check(False, f"{length} positions, but {len(rope.cos_sin_cache)} rows")
-        findings.append(ropes.measure(rope, spec, length))
-    return ropes.worst(*findings)

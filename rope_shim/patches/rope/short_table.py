@@ -7,7 +7,6 @@ import math
 from rope_shim.compat import features, serving
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 
 ROOM_FOR_VIDEO = 4  # vLLM's own allowance, since a video's positions count time and not tokens
 
@@ -32,21 +31,3 @@ def _reach(call: Call, admitted: int) -> None:
         served *= ROOM_FOR_VIDEO
     needed, rows = min(admitted, served), min(admitted, served + serving.draft_tokens())
     call.set_rows(lambda stock: rows if 0 < stock < needed else stock, rows)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-    from rope_shim.probing.reference.scaling import Spec
-
-    ropes.rope_class("NTKScalingRotaryEmbedding")
-    admitted = [(Spec(32, 128, {"rope_type": "ntk", "factor": 4.0}), 512)]
-    if features.yarn_admits_max_position(features.rotary_module()):
-        admitted.append((ropes.YARN.but(factor=2.0), ropes.YARN.max_position))
-    findings = []
-    for spec, length in admitted:
-        rope = ropes.build(spec)
-        if len(rope.cos_sin_cache) < length:  # reading beyond the table would take a GPU down
-            return Finding.check(False, f"{length} positions, but {len(rope.cos_sin_cache)} rows")
-        findings.append(ropes.measure(rope, spec, length))
-    return ropes.worst(*findings)

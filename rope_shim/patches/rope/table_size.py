@@ -12,7 +12,6 @@ from rope_shim.compat import serving
 from rope_shim.compat.callers import find_caller
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 
 WORTH_CUTTING = 128 * 10**6  # bytes saved
 # Their MRoPE counts frames and not seconds, so no token's position is beyond its index.
@@ -78,21 +77,3 @@ def _stays_in_this_server(config: Any) -> bool:
     given = getattr(config.load_config, "load_format", "auto")
     is_daemon = any(hasattr(sys.modules.get(each), "WeightCacheDaemon") for each in _DAEMON_HOMES)
     return getattr(given, "value", given) in _LOAD_FORMATS and not is_daemon
-
-
-@in_vllm()
-def probe() -> Finding:
-    from vllm.config import get_current_vllm_config
-
-    from rope_shim.probing.fixtures import configs, ropes, testbed
-    from rope_shim.probing.reference.scaling import Spec
-
-    spec, served = Spec(64, 2**19), 2**13
-    parsed = configs.parse(
-        {**configs.LLAMA, "max_position_embeddings": 2**19}, max_model_len=served
-    )
-    with testbed.replaced(get_current_vllm_config(), "model_config", parsed):
-        rope = ropes.build(spec)
-    if not served <= (rows := len(rope.cos_sin_cache)) <= 1.1 * served:
-        return Finding.check(False, f"{rows:,} rows to serve {served:,} tokens")
-    return ropes.measure(rope, spec, served)

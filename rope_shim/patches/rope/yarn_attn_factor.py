@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 
 
@@ -18,12 +17,3 @@ def _amend(call: Call) -> None:
     if spec.kind == "yarn" and multiplier is not None and spec.get("attention_factor") is None:
         usual = scaling.configured_gain(spec) if spec.get("apply_yarn_scaling", True) else 1
         call.set_gain(usual * multiplier)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing import reference
-    from rope_shim.probing.fixtures import ropes
-
-    cancelling = ropes.YARN.but(attn_factor=1 / reference.yarn_gain(ropes.YARN.factor))
-    return ropes.measure(ropes.build(cancelling), ropes.YARN.but(attention_factor=1.0))

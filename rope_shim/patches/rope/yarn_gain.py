@@ -6,7 +6,6 @@ from rope_shim.compat import features
 from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 
 
@@ -25,14 +24,3 @@ def _amend(call: Call) -> None:
     # With `apply_yarn_scaling` off, the config has said in vLLM's own words what it wants.
     elif spec.get("mscale") and spec.get("mscale_all_dim") and spec.get("apply_yarn_scaling", True):
         call.set_gain(scaling.configured_gain(spec) * spec.get("attn_factor", 1))
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-
-    specs = (
-        ropes.YARN.but(mscale=1.0, mscale_all_dim=1.0),
-        ropes.YARN.but(attention_factor=0.9),
-    )
-    return ropes.worst(*(ropes.measure(ropes.build(spec), spec) for spec in specs))

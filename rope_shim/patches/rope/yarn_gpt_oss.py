@@ -10,10 +10,9 @@ from typing import Any
 
 from rope_shim.compat import features
 from rope_shim.compat.context import holding
-from rope_shim.compat.get_rope import Call, Phase, cached_ropes, on_get_rope, private_cache
+from rope_shim.compat.get_rope import Call, Phase, on_get_rope
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
-from rope_shim.probing import Finding, in_vllm
 from rope_shim.rotary import scaling
 from rope_shim.rotary.spec import TRAINED, RopeSpec
 
@@ -53,18 +52,3 @@ def _amend(call: Call) -> None:
 
 def _effect(spec: RopeSpec) -> tuple[bool, float]:
     return spec.get("truncate", True), scaling.configured_gain(spec)
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import constructors
-
-    # Whether `get_rope` then honours a setting is for other patches, so this reads its cache key.
-    more = {"truncate": False, "attention_factor": 0.9}
-    with private_cache():
-        constructors.gpt_oss_rope(**more)
-        (key,) = cached_ropes()
-    received = dict(next(part for part in key if isinstance(part, tuple)))
-    if missing := [name for name, value in more.items() if received.get(name) != value]:
-        return Finding.check(False, f"the model leaves out {' and '.join(missing)}")
-    return Finding.check(True, "the config's settings reach get_rope")

@@ -6,18 +6,9 @@ from rope_shim.compat import features
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Target
 from rope_shim.patches.rope._ramp import honour_truncate
-from rope_shim.probing import Finding, in_vllm
 
 
 def apply(target: Target) -> None:
     if features.yarn_takes_truncate(target.module):
         raise StandDown("this build's YaRN already takes `truncate`")
     honour_truncate(target, "yarn")
-
-
-@in_vllm()
-def probe() -> Finding:
-    from rope_shim.probing.fixtures import ropes
-
-    spec = ropes.YARN.but(truncate=False)
-    return ropes.measure(ropes.build(spec), spec)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Union
+from collections.abc import Iterable, Sequence
+from typing import Any, Union
+
+import torch
 
 # A run of text, or a grid's frames, rows, columns and the positions from one frame to the next.
 Span = Union[int, tuple[int, int, int, float]]
@@ -27,3 +29,17 @@ def positions(spans: Iterable[Span]) -> list[list[int]]:
         tokens += new
         start = max(map(max, new), default=start - 1) + 1
     return [list(axis) for axis in zip(*tokens)]
+
+
+def misplaced(found: Any, delta: int, spans: Sequence[Span]) -> str:
+    """A sentence, or nothing if all is right."""
+    return differences(found, delta, torch.tensor(positions(spans), device="cpu"))
+
+
+def differences(found: Any, delta: int, want: Any) -> str:
+    if found.shape != want.shape:
+        return f"{found.shape[-1]} positions for {want.shape[-1]} tokens"
+    if wrong := int((found != want).any(0).sum()):
+        return f"{wrong} of {want.shape[1]} tokens are misplaced"
+    right = int(want.max()) + 1 - want.shape[1]
+    return "" if delta == right else f"decoding is offset by {delta}, where {right} is right"

@@ -12,7 +12,8 @@ from generate import DEFAULTS
 from mtp_runs import draft_counts
 from safetensors.torch import save_file
 
-from rope_shim.probing.fixtures import checkpoints, testbed
+from rope_shim.harness import world
+from rope_shim.probing.fixtures import checkpoints
 from rope_shim.probing.fixtures.checkpoints import ATTENTION, MLP, NORMS, ROW, WIDTH, filled, under
 
 STRIDE = 7
@@ -20,7 +21,7 @@ STRIDE = 7
 
 def perfect(weights, gain, embedding, joint):
     """Blocks add nothing, and the head maps each token's embedding to the token STRIDE on."""
-    basis = torch.linalg.qr(testbed.noise(WIDTH, WIDTH))[0]
+    basis = torch.linalg.qr(world.noise(WIDTH, WIDTH))[0]
     quiet = {k: torch.full_like(v, gain if v.ndim == 1 else 0) for k, v in weights.items()}
     own = {
         embedding: basis,

@@ -10,7 +10,7 @@ import transformers
 from generate import DEFAULTS
 from write_qwen_vl import TEXT, VISION
 
-from rope_shim.probing.fixtures import processors
+from rope_shim.harness import processors
 
 FRAMES, SCORED = 8, 60
 TAIL = "".join(numpy.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), SCORED))

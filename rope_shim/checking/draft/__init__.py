@@ -1,0 +1,1 @@
+"""A draft's rope, and where its weights go."""

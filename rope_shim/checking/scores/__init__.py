@@ -1,0 +1,1 @@
+"""A miniature's attention scores in vLLM and in transformers, and why they differ."""

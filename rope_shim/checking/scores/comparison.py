@@ -1,0 +1,115 @@
+"""Compares a miniature of the user's model in vLLM with the same in transformers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rope_shim.checking.blame import RopeFailure, blamed
+from rope_shim.checking.read import rope_settings
+from rope_shim.checking.result import (
+    CRASH,
+    LENGTH,
+    MODEL,
+    Comparison,
+    Fault,
+    NotCompared,
+    Result,
+    tolerance,
+)
+from rope_shim.checking.scores import diagnosis, in_transformers, media_positions
+from rope_shim.checking.scores.in_vllm import VllmModel, read_weights
+from rope_shim.checking.scores.layers import Expected
+from rope_shim.checking.scores.miniature import Miniature
+from rope_shim.checking.table.comparison import judge_tables
+
+
+class ModelComparison:
+    """The right answers are worked out once. `run` builds vLLM's side afresh."""
+
+    def __init__(self, miniature: Miniature, vllm_config: Any) -> None:
+        self._miniature, self._vllm_config = miniature, vllm_config
+        self._specs, self._positions = miniature.specs, miniature.positions
+        self._text = miniature.model.text
+        self._readings: list[Expected] = []
+        self._unread: tuple[str, ...] = ()
+        try:
+            self._ask_transformers()
+        except NotCompared as reason:
+            self._no_model = str(reason)
+
+    def run(self) -> Result:
+        if not self._specs:
+            return Result(unchecked=("any rope: the config has no rope settings",))
+        model = None
+        try:
+            with blamed("read the config"):
+                model = VllmModel(self._vllm_config, self._miniature.parse(), self._positions)
+            model.build()
+            result = self._by_model(model)
+        except RopeFailure as failure:
+            fault = Fault(CRASH, str(failure))
+            if failure.out_of_range:
+                fault = Fault(LENGTH, f"no row for position {self._positions[-1]:,}")
+            crashed = dict.fromkeys(self._specs, Comparison(False, failure=str(failure)))
+            return Result(MODEL, crashed, (fault,))
+        except NotCompared as reason:  # the constructor stopped, and may have built a rope by then
+            ropes = model.ropes if model and len(self._specs) == 1 else []
+            result = self._by_table(ropes) if ropes else Result()
+            result = replace(result, unchecked=(f"the model: {reason}", *result.unchecked))
+        if model and (positions := media_positions.judge(model.model_config)):
+            result = replace(result, faults=result.faults + positions.faults)
+            result = replace(result, left_out=result.left_out + positions.left_out)
+        if self._text.get("dual_chunk_attention_config"):
+            result = replace(result, unchecked=(*result.unchecked, "dual chunk attention"))
+        return result
+
+    def _ask_transformers(self) -> None:
+        reference = in_transformers.TransformersModel(self._miniature.small.meant)
+        others = rope_settings.other_rope_keys(self._text)
+        if any(spec.get("llama_4_scaling_beta") for spec in self._specs.values()):
+            others.append("llama_4_scaling_beta")
+        self._unread = tuple(
+            f"what {key} should do: transformers does not read it"
+            for key in others
+            if not reference.reads(key)
+        )
+        reference.save_weights(self._miniature.folder / "weights")
+        self._weights = read_weights(self._miniature.folder / "weights")
+        self._readings = reference.expect(self._specs, self._positions)
+
+    def _by_table(self, ropes: list[Any]) -> Result:
+        return judge_tables(
+            ropes, self._specs, {**self._miniature.filled, **self._text}, self._positions
+        )
+
+    def _by_model(self, model: VllmModel) -> Result:
+        try:
+            if not self._readings:
+                raise NotCompared(self._no_model)
+            model.load(self._weights)
+            control = partial(model.run, control=True)
+            found = diagnosis.judge(model.run(), control, self._readings, self._positions)
+        except NotCompared as reason:
+            result = self._by_table(model.ropes)
+            return replace(result, left_out=(f"attention scores: {reason}", *result.left_out))
+        ropes = {layer: self._of_layer_type(found, layer) for layer in self._specs}
+        if any(spec.kind == "longrope" for spec in self._specs.values()):
+            # One prompt cannot show a request's table leaking into the rest of its batch.
+            table = self._by_table(model.ropes)
+            if not found.faults and any(each.failure for each in table.ropes.values()):
+                return replace(table, unchecked=(), left_out=())
+        # Without a setting that it ignores, transformers is no judge either way.
+        faults = () if self._unread else found.faults
+        return Result(MODEL, {} if self._unread and found.faults else ropes, faults, self._unread)
+
+    def _of_layer_type(self, found: diagnosis.Judgement, layer_type: str) -> Comparison:
+        types = self._miniature.filled.get("layer_types") or ()
+        numbers = {number for number, each in enumerate(types) if each == layer_type}
+        names = [name for name in found.errors if diagnosis.number_of(name) in numbers]
+        names = names or list(found.errors)
+        errors = tuple(map(max, zip(*(found.errors[name] for name in names))))
+        right = not any(set(fault.layers) & set(names) for fault in found.faults)
+        exact = all(error <= tolerance(at) for error, at in zip(errors, self._positions))
+        return Comparison(right, errors, () if exact else found.differences)

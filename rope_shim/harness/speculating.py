@@ -1,0 +1,177 @@
+"""Loads a draft as a server would, beside a target that is only an embedding and a head."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from rope_shim.compat.get_rope import private_cache
+from rope_shim.core.errors import Refusal
+from rope_shim.core.log import logger
+from rope_shim.core.packages import locate
+from rope_shim.harness import configs, models, stubs, world
+from rope_shim.harness.stubs import replaced
+from rope_shim.probing import NotApplicable
+
+_LOADER = "vllm.model_executor.model_loader.base_loader"
+
+
+@contextmanager
+def server(
+    config: Mapping[str, Any],
+    weights: Mapping[str, torch.Tensor],
+    speculative: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Iterator[Server]:
+    from safetensors.torch import save_file
+
+    if not (
+        locate(_LOADER)
+        and hasattr(importlib.import_module(_LOADER).BaseModelLoader, "load_weights")
+    ):
+        raise NotApplicable("this release has no common loader for drafts")
+    with tempfile.TemporaryDirectory() as folder, world.alone_on_cpu(), torch.device("cpu"):
+        save_file(dict(weights), Path(folder, "model.safetensors"))
+        target = configs.parse_in(Path(folder), config, **{"dtype": "bfloat16", **options})
+        with serving(target, speculative or {}) as vllm_config:
+            yield Server(vllm_config, weights)
+
+
+@contextmanager
+def serving(target: Any, speculative: Mapping[str, Any]) -> Iterator[Any]:
+    """vLLM's own configs for this target and `--speculative-config`, made current."""
+    import vllm.config
+    from vllm.distributed import get_tensor_model_parallel_world_size
+    from vllm.model_executor.model_loader.utils import get_model_architecture
+    from vllm.model_executor.models import registry
+
+    with ExitStack() as stack:
+        stack.enter_context(replaced(registry, "_run_in_subprocess", lambda job: job()))
+        # vLLM's loader leaves its own in place when it raises.
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        parallel = vllm.config.ParallelConfig()
+        parallel.tensor_parallel_size = get_tensor_model_parallel_world_size()
+        given = {"num_speculative_tokens": 1, "method": _mtp_method(target), **speculative}
+        spec = vllm.config.SpeculativeConfig(
+            target_model_config=target, target_parallel_config=parallel, **given
+        )
+        config = vllm.config.VllmConfig(
+            model_config=target,
+            parallel_config=parallel,
+            speculative_config=spec,
+            device_config=vllm.config.DeviceConfig(device="cpu"),
+        )
+        world.prepare(config)
+        config.compilation_config.custom_ops = ["none"]
+        get_model_architecture(spec.draft_model_config)
+        stack.enter_context(vllm.config.set_current_vllm_config(config))
+        stack.enter_context(stubs.without_kernels())
+        stack.enter_context(stubs.off_cuda("empty"))
+        stack.enter_context(private_cache())
+        loader = importlib.import_module(_LOADER)
+        stack.enter_context(replaced(loader, "process_weights_after_loading", _nothing))
+        stack.enter_context(replaced(gc, "collect", _nothing))  # each takes a second
+        yield config
+
+
+def int8_without_kernel() -> AbstractContextManager[None]:
+    """A layer of that kind then only holds its matrix, whichever kernels this machine has."""
+    from vllm.model_executor.parameter import ModelWeightParameter
+
+    home = "vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors"
+    module = importlib.import_module(home)
+
+    def create_weights(scheme: Any, layer: Any, **sizes: Any) -> None:
+        shape = sum(sizes["output_partition_sizes"]), sizes["input_size_per_partition"]
+        matrix = ModelWeightParameter(
+            data=torch.empty(shape, dtype=torch.int8),
+            input_dim=1,
+            output_dim=0,
+            weight_loader=sizes["weight_loader"],
+        )
+        layer.register_parameter("weight", matrix)
+
+    return stubs.standing_in([module.CompressedTensorsW8A8Int8], {"create_weights": create_weights})
+
+
+def _mtp_method(target: Any) -> str:
+    """Before 0.11 each family's has a name of its own."""
+    if locate("vllm.config.speculative"):
+        return "mtp"
+    names = {"ernie4_5_moe": "ernie_mtp", "qwen3_next": "qwen3_next_mtp"}
+    return names.get(target.hf_config.model_type, "deepseek_mtp")
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+class Server:
+    def __init__(self, config: Any, weights: Mapping[str, torch.Tensor]) -> None:
+        self.config, self._weights = config, weights
+
+    def load_draft(self) -> Any:
+        from vllm.model_executor.model_loader import get_model
+
+        draft = self.config.speculative_config.draft_model_config
+        return get_model(vllm_config=self.config, model_config=draft)
+
+    def attach_draft(self) -> Any:
+        """With the proposer's own sharing."""
+        try:
+            importlib.import_module("vllm.compilation.backends")
+        except AttributeError:
+            raise NotApplicable("this release's proposer needs its compiled kernels") from None
+        target = self._target()
+        if not locate("vllm.v1.spec_decode.eagle"):
+            runner = importlib.import_module("vllm.v1.worker.gpu.spec_decode.eagle.utils")
+            return runner.load_eagle_model(target, self.config)
+        self.config.compilation_config.cudagraph_capture_sizes = []
+        with _Unpinned():
+            proposer_class = importlib.import_module("vllm.v1.spec_decode.eagle").EagleProposer
+            proposer = proposer_class(self.config, torch.device("cpu"), None)
+        proposer.load_model(target)
+        return proposer.model
+
+    def complaints(self, load: Callable[[], Any]) -> str:
+        """What vLLM raises, or the shim warns of, as the draft loads."""
+        heard: list[str] = []
+        with replaced(logger, "warning", lambda text, *args: heard.append(text % args)):
+            try:
+                load()
+            except (ValueError, Refusal) as error:
+                heard.append(str(error))
+        return " ".join(heard)
+
+    def _target(self) -> Any:
+        from vllm.model_executor.layers import vocab_parallel_embedding as vocabulary
+
+        def part(kind: Any, ending: str) -> Any:
+            weight = next(each for name, each in self._weights.items() if name.endswith(ending))
+            module = kind(*weight.shape, params_dtype=weight.dtype)
+            module.weight.weight_loader(module.weight, weight)
+            return module
+
+        target = models.hollow(torch.nn.Module, model=torch.nn.Module())
+        target.model.embed_tokens = part(
+            vocabulary.VocabParallelEmbedding, "model.embed_tokens.weight"
+        )
+        target.lm_head = part(vocabulary.ParallelLMHead, "lm_head.weight")
+        return target
+
+
+class _Unpinned(TorchFunctionMode):  # type: ignore[misc]
+    """Pinned memory needs a device."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return function(*args, **{k: v for k, v in (kwargs or {}).items() if k != "pin_memory"})

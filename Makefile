@@ -3,10 +3,13 @@ PYTHON ?= python3
 JOBS ?= 2
 RUN := .venv/bin/python -m
 
-.PHONY: demo test engine census differential matrix patch docs try bench clean
+.PHONY: demo quick test engine census differential matrix patch docs try bench clean
 
 demo: .venv/ready
 	$(RUN) examples.demo
+
+quick: .venv/ready
+	$(RUN) nox --allow-parallel --parallel $(JOBS) -s newest unit lint
 
 test: .venv/ready
 	$(RUN) nox --allow-parallel --parallel $(JOBS)
@@ -22,6 +25,7 @@ differential: .venv/ready
 
 matrix: .venv/ready
 	$(RUN) nox -s matrix -- $(RELEASE)
+	$(if $(RELEASE),,$(RUN) nox --allow-parallel --parallel $(JOBS) -s further_suites)
 
 patch: .venv/ready
 	$(RUN) nox -s patch -- $(ID)

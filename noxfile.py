@@ -14,10 +14,13 @@ from tests.census import judge as census_judge
 from tests.census import page as census_page
 from tests.census import run as census_run
 from tests.differential import run as differential_run
-from tests.matrix import new_release, pages, record, rows, run
+from tests.matrix import judge, new_release, pages, record, rows, run
+from tests.matrix.digests import HOST
 
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "unit", "releases", "kernel", "census_slice", "draws"]
+# `make test`, the longest first, since two run at once.
+nox.options.sessions = ["commands", "suites", "probes", "engine_slice", "census_slice", "draws"]
+nox.options.sessions += ["installs", "unit", "lint"]
 
 ROWS = rows.all_rows()
 COUNTED = ["ascend-0.23.0-310P-standin", "ascend-0.23.0-A2-standin", "gaudi-plugin-0.16.0-standin"]
@@ -40,13 +43,16 @@ def pytest_in(session, environment, tests, **variables):
     run_in(session, environment, "-m", "pytest", "-q", *paths, *session.posargs, **variables)
 
 
-def is_green(session, row, parts=None):
-    faults = run.run_row(row, parts)
+def is_green(session, faults):
     for fault in faults[:10]:
         session.warn(fault)
     if faults[10:]:
-        session.warn(f"and {len(faults) - 10} more, in {run.RESULTS / row.name}.json")
+        session.warn(f"and {len(faults) - 10} more")
     return not faults
+
+
+def pytest_here(session, marked):
+    pytest(session, "-m", marked, *(f"--ignore=tests/{each}" for each in sorted(BESIDE_VLLM)))
 
 
 @nox.session
@@ -58,23 +64,63 @@ def lint(session):
 
 @nox.session
 def unit(session):
-    """The unit tests, real installs, and `rope-shim verify` on real releases."""
-    pytest(session, "-m", "not engine", *(f"--ignore=tests/{each}" for each in sorted(BESIDE_VLLM)))
+    pytest_here(session, "not (engine or installs or commands)")
+
+
+@nox.session
+def installs(session):
+    pytest_here(session, "installs")
+
+
+@nox.session
+def commands(session):
+    """`rope-shim` itself, beside real releases."""
+    pytest_here(session, "commands")
+
+
+def attempt(session, row, processes):
+    if not is_green(session, run.attempt(row, processes)[1]):
+        session.error(f"{row.name} is red")
+
+
+@nox.session
+def newest(session):
+    """Every probe on the newest release, with all the patches on."""
+    row = rows.find_row(rows.SLICE[0])
+    attempt(session, row, [judge.plan_together(row, manifest.builtin(), whole=False)])
 
 
 @nox.session
 @nox.parametrize("name", rows.SLICE, ids=rows.SLICE)
-def releases(session, name):
-    """A slice of the matrix, and the patches' own tests on those releases."""
+def probes(session, name):
+    """This row's share of the patches. On the first two, the checks of the host as well."""
+    row, parts = rows.find_row(name), rows.share_of(name) + [HOST] * (name in rows.SLICE[:2])
+    attempt(session, row, judge.plan_briefly(row, manifest.builtin(), parts))
+
+
+def run_suite(session, name):
     row = rows.find_row(name)
-    if not is_green(session, row):
-        session.error(f"{name} is red")
-    pytest_in(session, row.build(), row.tests, **row.variables)
+    environment = row.build().install_shim(environments.shim_wheel())
+    pytest_in(session, environment, row.tests, **row.variables)
 
 
 @nox.session
-def kernel(session):
-    """The fused paths, on the one build that has vLLM's compiled CPU kernel."""
+@nox.parametrize("name", rows.SUITES, ids=rows.SUITES)
+def suites(session, name):
+    """The patches' own tests."""
+    run_suite(session, name)
+
+
+@nox.session
+@nox.parametrize("name", rows.FURTHER_SUITES, ids=rows.FURTHER_SUITES)
+def further_suites(session, name):
+    run_suite(session, name)
+
+
+@nox.session
+def engine_slice(session):
+    """One model in the whole engine, and the fused paths on its compiled kernel."""
+    pytest(session, "tests/engine/test_mrope_yarn.py::test_in_one_process")
     environment = environments.engine().install_shim(environments.shim_wheel())
     pytest_in(session, environment, ["devices", "patches/test_mrope_fused.py"])
 
@@ -86,10 +132,14 @@ def engine(session):
 
 @nox.session
 def evidence(session):
-    """Each test that the manifest names as evidence must fail without its patch."""
+    """Each test that the manifest names as evidence must pass, and then fail without its patch."""
     for each in filter(lambda each: each.test, manifest.builtin().values()):
         command = (sys.executable, "-m", "pytest", "-q", "--tb=no", each.test)
-        session.run(*command, env={environments.WITHOUT: each.id}, success_codes=[1])
+        session.run(*command)
+        without = {environments.WITHOUT: each.id}
+        said = session.run(*command, env=without, success_codes=[1], silent=True)
+        if " failed" not in (summary := said.splitlines()[-1]) or "error" in summary:
+            session.error(f"without {each.id}, its test broke before it could judge: {summary}")
 
 
 def prove(session, work):
@@ -97,7 +147,7 @@ def prove(session, work):
     failed = []
     for number, (row, parts) in enumerate(work, 1):
         session.log(f"[{number}/{len(work)}] {row.name}")
-        if not is_green(session, row, parts):
+        if not is_green(session, run.run_row(row, parts)):
             failed.append(row.name)
     record.update(manifest.builtin(), ROWS)
     if failed:

@@ -104,6 +104,7 @@ def test_threads_that_import_together_all_see_the_patch(site):
 
 
 @pytest.mark.parametrize("disabled", ["", "all"])
+@pytest.mark.commands
 def test_a_bare_import_of_real_vllm_puts_off_judging_and_still_keys_the_cache(disabled):
     environment = environments.official("0.35.0").install_shim(environments.shim_wheel())
     code = (

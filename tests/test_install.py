@@ -14,6 +14,7 @@ from tests import environments
 from tests.environments import ROOT, Environment
 from tests.toy import Site, wrapping
 
+pytestmark = pytest.mark.installs
 SOURCES = "rope_shim rope_shim.pth rope_shim.start patches.toml setup.py setup.cfg pyproject.toml"
 
 

@@ -9,74 +9,75 @@ import pytest
 from rope_shim.core import manifest
 from rope_shim.core.shipped import PACKAGE
 from tests import environments
+from tests.matrix.row import Row
 
-PATCH_FILES = sorted(PACKAGE.glob("patches/*/*.py"))
-OLD_PATHS = {PACKAGE / "rotary/reference.py", PACKAGE / "patches/testbed.py"}
-SERVED = [
-    file
-    for folder in ("core", "host", "compat", "rotary", "devices", "patches")
-    for file in sorted((PACKAGE / folder).rglob("*.py"))
-    if file not in OLD_PATHS
-]
-PROBE_CODE = ("rope_shim.probing.fixtures", "rope_shim.probing.reference", "rope_shim.checking")
-PROBE_CODE += ("rope_shim.rotary.reference", "rope_shim.patches.testbed")
-
-
-def imports_outside_probes(file):
-    body = ast.parse(file.read_text()).body
-    fix = [node for node in body if getattr(node, "name", "") != "probe"]
-    for node in (each for top in fix for each in ast.walk(top)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+TOOLS = ("harness", "probing", "checking", "cli")
+SERVED = "core rotary compat devices host bootstrap patches".split()
+CHECK = [f"checking.{each}" for each in ("read", "table", "scores", "draft")]
+# By folder, what it may not import.
+BARRED = {
+    **dict.fromkeys(("host", "patches"), TOOLS),
+    **{folder: (*SERVED[SERVED.index(folder) + 1 :], *TOOLS) for folder in SERVED[:4]},
+    **{folder: CHECK[CHECK.index(folder) + 1 :] for folder in CHECK[:-1]},
+    "harness": TOOLS[1:],
+    "probing": TOOLS[2:],
+    "probing.reference": (*SERVED, "harness", "probing.fixtures", "probing.probes"),
+    "checking": ("probing.fixtures", "probing.probes", "cli"),
+}
 
 
-def test_a_file_under_a_prefix_is_a_patch_or_shared_fix_code():
-    found = {f"{file.parent.name}.{file.stem}" for file in PATCH_FILES if file.name[0] != "_"}
-    assert found == {patch_id.replace("-", "_") for patch_id in manifest.builtin()}
+def imports_in(folder):
+    for file in PACKAGE.joinpath(*folder.split(".")).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((file.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((file.name, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-def test_no_fix_imports_a_fixture_or_the_reference():
-    imported = [(file.name, name) for file in SERVED for name in imports_outside_probes(file)]
-    assert [each for each in imported if each[1].startswith(PROBE_CODE)] == []
+@pytest.mark.parametrize("folder", BARRED)
+def test_imports_point_one_way(folder):
+    ours = [each for each in imports_in(folder) if each[1].startswith("rope_shim.")]
+    barred = tuple(f"rope_shim.{each}." for each in BARRED[folder])
+    assert ours, "there is no such folder"
+    assert [each for each in ours if f"{each[1]}.".startswith(barred)] == []
 
 
-def test_the_reference_imports_no_fix():
-    files = PACKAGE.glob("probing/reference/*.py")
-    ours = {name for f in files for name in imports_outside_probes(f) if "rope_shim" in name}
-    assert ours
-    assert [name for name in ours if not name.startswith("rope_shim.probing.reference")] == []
+def test_each_patch_has_one_file_and_one_probe():
+    def functions(file):
+        return (n.name for n in ast.parse(file.read_text()).body if isinstance(n, ast.FunctionDef))
 
-
-@pytest.mark.parametrize("text", ["accepts(", "if target.module.__name__", "if target.module is"])
-def test_a_patch_asks_compat_about_releases_and_the_manifest_about_hooks(text):
-    assert [file.name for file in PATCH_FILES if text in file.read_text()] == []
+    files = {f"{file.parent.name}.{file.stem}" for file in PACKAGE.glob("patches/*/[!_]*.py")}
+    probes = {
+        f"{file.stem}.{name}"
+        for file in PACKAGE.glob("probing/probes/*.py")
+        for name in functions(file)
+        if not name.startswith("_")
+    }
+    assert files == probes == {each.replace("-", "_") for each in manifest.builtin()}
 
 
 APPLY_ALL = """
-import importlib, json, sys, rope_shim, vllm.config, vllm.platforms
+import importlib, json, rope_shim, vllm.config, vllm.platforms
 from rope_shim.core import manifest, packages
 for patch in manifest.builtin().values():
     patch.load()
     for hook in patch.hooks:
         if hook.module.startswith("vllm.") and packages.locate(hook.module):
             importlib.import_module(hook.module)
-states = [each["state"] for each in rope_shim.status()["patches"]]
-print(json.dumps([states, [name for name in sys.modules if name.startswith("rope_shim")]]))
+patches = rope_shim.status()["patches"]
+print(json.dumps([each["id"] for each in patches if each["state"] == "applied"]))
 """
 
 
-def test_applying_every_patch_loads_no_fixture_and_survives_their_loss(tmp_path):
-    """Each row of the matrix also checks this, for the patches that apply there."""
-    environment = environments.official("0.13.0").install_shim(environments.shim_wheel())
-    copy = shutil.copytree(environment.site_packages / "rope_shim", tmp_path / "rope_shim")
-    for folder in ("fixtures", "reference"):
-        (copy / "probing" / folder / "__init__.py").write_text("raise RuntimeError('broken')")
-    process = environment.run("-c", APPLY_ALL, PYTHONPATH=tmp_path, ROPE_SHIM_ENABLE="*")
+@pytest.mark.commands
+def test_every_patch_applies_with_the_tools_deleted(tmp_path):
+    row = Row("0.13.0")
+    environment = row.build().install_shim(environments.shim_wheel())
+    without = shutil.ignore_patterns(*TOOLS)
+    shutil.copytree(environment.site_packages / "rope_shim", tmp_path / "rope_shim", ignore=without)
+    variables = {"PYTHONPATH": tmp_path, "ROPE_SHIM_ENABLE": "*", "ROPE_SHIM_STRICT": 1}
+    process = environment.run("-c", APPLY_ALL, **variables)
     assert process.returncode == 0, process.stderr
-    states, modules = json.loads(process.stdout.splitlines()[-1])
-    assert "failed" not in states
-    assert states.count("applied") > 15
-    assert {patch.module for patch in manifest.builtin().values()} <= set(modules)
-    assert [name for name in modules if name.startswith(PROBE_CODE)] == []
+    due = [patch.id for patch in manifest.builtin().values() if row.expects(patch)]
+    assert json.loads(process.stdout.splitlines()[-1]) == due

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import json
+import os
+import re
 from typing import Any
 
 from rope_shim.cli import terminal
@@ -24,24 +25,26 @@ def run(options: argparse.Namespace) -> int:
         return 1
     pins = {patch.id: plan.manifest.code_version(patch.id) for patch in plan.active}
     entries = {patch_id: _carried_over(plan, patch_id) for patch_id in plan.manifest.site_entries}
+    lock = {"format": FORMAT, "lock": pins, "patches": entries}
     if options.json:
-        terminal.print_json({"format": FORMAT, "lock": pins, "patches": entries})
+        terminal.print_json(lock)
     else:
         print(f"# Made by {heading(plan)}. Name this file in {CONFIG}.")
         if forced := [each for each in pins if plan.predictions[each].forced]:
             print(f"# These are out of range here, so keep {ENABLE}={','.join(forced)}")
-        print(f"format = {FORMAT}")
-        _print_table("lock", pins)
-        for patch_id, entry in entries.items():
-            _print_table(f"patches.{_toml(patch_id)}", entry)
+        if any(_is_relative(entry.get("module", "")) for entry in entries.values()):
+            print("# A `module` below is relative to this file, so save it beside the old one.")
+        print(as_toml({key: each for key, each in lock.items() if each or key == "lock"}), end="")
     return 0
+
+
+def _is_relative(module: str) -> bool:
+    return module.endswith(".py") and not os.path.isabs(module)
 
 
 def _carried_over(plan: Plan, patch_id: str) -> dict[str, Any]:
     """The lock takes the place of the site's config, so it must hold all that was in it."""
     entry = dict(plan.manifest.site_entries[patch_id])
-    if "module" in entry:  # a path was relative to the old file
-        entry["module"] = plan.manifest.patches[patch_id].module
     if patch_id in plan.manifest.relabelled():
         del entry["version"]
     if entry.get("enabled") is False and plan.predictions[patch_id].active:
@@ -49,18 +52,8 @@ def _carried_over(plan: Plan, patch_id: str) -> dict[str, Any]:
     return entry
 
 
-def _print_table(name: str, values: dict[str, Any]) -> None:
-    print(f"\n[{name}]")
-    for key, value in values.items():
-        print(f"{key if key.isidentifier() else _toml(key)} = {_toml(value)}")
+def as_toml(document: dict[str, Any]) -> str:
+    """In plain ASCII, which any terminal shows as text and any locale can write."""
+    import tomli_w  # only this command needs it
 
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + " }"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_toml, value))}]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    plain = (c if " " <= c <= "~" and c not in '"\\' else f"\\U{ord(c):08x}" for c in value)
-    return f'"{"".join(plain)}"'
+    return re.sub(r"[^\n -~]", lambda found: f"\\U{ord(found[0]):08x}", tomli_w.dumps(document))

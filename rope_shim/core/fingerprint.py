@@ -41,10 +41,10 @@ def salted(digest: str, salt: str) -> str:
 
 
 def _sources(patch: Patch) -> list[Path]:
-    from rope_shim.core.packages import locate
+    if patch.is_shipped:
+        files = [PACKAGE.parent / f"{patch.module.replace('.', '/')}.py"]
+    else:
+        from rope_shim.core import private_code
 
-    source = Path(patch.module) if patch.module.endswith(".py") else locate(patch.module)
-    if source is None:
-        return []
-    files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
+        files = private_code.files_of(patch.module)
     return [file for file in files if file.is_file()]

@@ -97,8 +97,7 @@ def _overlay(base: dict[str, Patch], file: TomlFile) -> dict[str, Patch]:
         else:
             _check_new(file, patch_id, fields, known=patches)
             patches[patch_id] = Patch(id=patch_id, **fields)
-        _check_order(file, patch_id, patches)
-    return patches
+    return _ordered(file, patches)
 
 
 def _changed(patch: Patch, fields: dict[str, Any]) -> Patch:
@@ -164,14 +163,21 @@ def _check_new(
         raise file.error(f"the new patch {patch_id} lacks {', '.join(missing)}", patch_id)
 
 
-def _check_order(file: TomlFile, patch_id: str, patches: dict[str, Patch]) -> None:
-    """What a patch needs, or wraps, comes first. That fixes the order and rules out cycles."""
-    patch = patches[patch_id]
-    if not (patch.needs or patch.after):
-        return
-    earlier = list(patches)[: list(patches).index(patch_id)]
-    for key, verb in (("needs", "needs"), ("after", "must come after")):
-        for other in getattr(patch, key):
-            if other not in earlier:
-                cause = f"{verb} {other!r}, which is not defined above"
-                raise file.error(cause + did_you_mean(other, earlier), patch_id, key)
+def _ordered(file: TomlFile, patches: dict[str, Patch]) -> dict[str, Patch]:
+    """As written, but that what a patch needs, or wraps, comes before it."""
+    placed: dict[str, Patch] = {}
+
+    def place(patch: Patch, *waiting: str) -> None:
+        for key in ("needs", "after"):
+            for other in (each for each in getattr(patch, key) if each not in placed):
+                if other not in patches:
+                    cause = f"{key} names {other!r}, which is no patch"
+                    raise file.error(cause + did_you_mean(other, patches), patch.id, key)
+                if other in (patch.id, *waiting):
+                    raise file.error(f"{patch.id} and {other} wait for each other", other)
+                place(patches[other], patch.id, *waiting)
+        placed[patch.id] = patch
+
+    for patch in patches.values():
+        place(patch)
+    return placed

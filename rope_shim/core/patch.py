@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -70,22 +69,13 @@ class Patch:
         return next(hook.function for hook in self.hooks if hook.module == module) or "apply"
 
     def load(self) -> ModuleType:
-        """Imports the module that holds `apply` and `probe`."""
+        """Imports the module that holds `apply`."""
         if not self.module.endswith(".py"):
             return importlib.import_module(self.module)
+        from rope_shim.core import private_code  # most servers have none
+
         # torch.compile and pickle look a function's module up by name, so it must have one.
-        name = "rope_shim_site_" + re.sub(r"\W", "_", self.id)
-        if name not in sys.modules:
-            spec = importlib.util.spec_from_file_location(name, self.module)
-            if spec is None or spec.loader is None:
-                raise ImportError(f"cannot load {self.module}")
-            sys.modules[name] = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(sys.modules[name])
-            except BaseException:
-                del sys.modules[name]
-                raise
-        return sys.modules[name]
+        return private_code.load_file("rope_shim_site_" + re.sub(r"\W", "_", self.id), self.module)
 
 
 def format_range(releases: SpecifierSet) -> str:

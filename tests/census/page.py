@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
+from tests import provenance
 from tests.census.judge import CURED, NOT_COMPARED, RIGHT, UNLOADABLE, WRONG
 from tests.census.run import ORACLE, RELEASES
 
@@ -36,6 +37,7 @@ def record(census, release, summary):
         for name, found in everything.items()
     )
     RECORD.write_text(block(censuses, "") + "\n")
+    provenance.note("census")
 
 
 def page():
@@ -45,7 +47,7 @@ def page():
         "# Models",
         "<!-- Written by `make docs` from tests/census/record.json. -->",
         "Look up the `architectures` entry of your config. For your own file and flags, run\n"
-        "[`rope-shim check`](check.md).",
+        "[`rope-shim check`](check.md). " + provenance.sentence("census"),
         "| Cell | Meaning |\n|---|---|\n"
         "| right | Right on stock vLLM, in every variant |\n"
         "| **shim** | Not right on stock vLLM in some variant, and right in all with rope-shim |\n"

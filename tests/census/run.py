@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests import environments
 from tests.environments import HOME, ROOT
+from tests.matrix import digests
 from tests.matrix.rows import find_row
 
 RELEASES = ["0.8.5.post1", "0.11.0", "0.13.0", "0.18.0", "0.23.0", "0.28.0", "0.35.0"]
@@ -51,10 +52,7 @@ def script(environment, module, *args, **variables):
 
 def miniatures(architectures):
     """They are kept until the code that writes them changes."""
-    checking = ROOT / "rope_shim" / "checking"
-    sources = [checking / f"{name}.py" for name in "config miniature observation oracle".split()]
-    ours = ("published", "variants", "write_miniatures")
-    sources += [Path(__file__).with_name(f"{name}.py") for name in ours]
+    sources = sorted(digests.imported_files("tests.census.write_miniatures"))
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + ORACLE.encode()).hexdigest()
     home = HOME / "census" / digest[:12]
     with environments.lock("census"):

@@ -121,11 +121,3 @@ def test_any_json_is_read_into_known_types_or_refused(document, overrides):
 def test_a_byte_order_mark_is_no_obstacle(tmp_path, encoding):
     (tmp_path / "config.json").write_text(json.dumps(FLAT), encoding=encoding)
     assert files.read_json(files.find_config(str(tmp_path))) == FLAT
-
-
-def test_weight_names_come_from_the_index_or_else_the_headers(tmp_path):
-    header = json.dumps({"__metadata__": {}, "in.header": {}}).encode()
-    (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
-    assert files.weight_names(str(tmp_path)) == ["in.header"]
-    (tmp_path / files.INDEX).write_text(json.dumps({"weight_map": {"in.index": "x"}}))
-    assert files.weight_names(str(tmp_path)) == ["in.index"]

@@ -36,6 +36,7 @@ def folder_with(tmp_path, document):
         ("0.18.0", "ling-2.0", ["rope.bailing-width"]),
     ],
 )
+@pytest.mark.commands
 def test_a_published_model_is_wrong_on_stock_and_right_with_the_shim(release, model, patches):
     process = check(release, CONFIGS / f"{model}.json", "--json")
     assert process.returncode == 0, process.stderr
@@ -44,17 +45,19 @@ def test_a_published_model_is_wrong_on_stock_and_right_with_the_shim(release, mo
     assert report["positions"][-1] == report["max_model_len"] - 1
 
 
+@pytest.mark.commands
 def test_a_model_that_is_wrong_with_the_shim_exits_1():
     process = check("0.13.0", CONFIGS / "ling-2.0.json", ROPE_SHIM_DISABLE="rope.bailing-width")
     assert process.returncode == 1
     assert "WRONG, even with rope-shim" in process.stdout
 
 
+@pytest.mark.commands
 def test_a_deliberate_difference_is_listed_and_exits_0_and_no_remote_code_runs(tmp_path):
     (tmp_path / "remote.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     model = folder_with(tmp_path, {**LLAMA, "auto_map": {"AutoConfig": "remote.Config"}})
     overrides = json.dumps({"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}})
-    process = check("0.9.2", model, "--hf-overrides", overrides, "--max-model-len", "6K")
+    process = check("0.10.0", model, "--hf-overrides", overrides, "--max-model-len", "6K")
     assert process.returncode == 0, process.stderr
     assert "up to 6,144 tokens" in process.stdout
     assert "dynamic-longest-base" in process.stdout
@@ -67,6 +70,7 @@ def report_of(release, model, *args, **variables):
     return process.returncode, json.loads(process.stdout)
 
 
+@pytest.mark.commands
 def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
     model = folder_with(tmp_path, {**LLAMA, "rope_theta": 5e5})
@@ -78,6 +82,7 @@ def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path)
     assert report["cures"] == ["take config.overrides out of ROPE_SHIM_DISABLE"]
 
 
+@pytest.mark.commands
 def test_a_setting_that_nothing_reads_is_unchecked_and_strict_exits_1(tmp_path):
     code, report = report_of(
         "0.13.0", folder_with(tmp_path, {**LLAMA, "rope_twist": 3}), "--strict"
@@ -86,6 +91,7 @@ def test_a_setting_that_nothing_reads_is_unchecked_and_strict_exits_1(tmp_path):
     assert "rope_twist" in report["unchecked_because"][0]
 
 
+@pytest.mark.commands
 def test_mistrals_format(tmp_path):
     yarn = {"factor": 4, "original_max_position_embeddings": 1024, "apply_scale": False}
     params = {"dim": 4096, "n_layers": 2, "head_dim": 128, "n_heads": 32, "n_kv_heads": 8}
@@ -95,6 +101,7 @@ def test_mistrals_format(tmp_path):
     assert (report["stock"], report["patched"], report["comparison"]) == ("wrong", "right", "model")
 
 
+@pytest.mark.commands
 def test_a_drafts_patches_are_named_and_a_checkpoint_without_it_is_not_right(tmp_path):
     glm = {**LLAMA, "architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe"}
     model = folder_with(tmp_path, {**glm, "head_dim": 128, "num_nextn_predict_layers": 1})
@@ -126,7 +133,7 @@ def test_a_drafts_patches_are_named_and_a_checkpoint_without_it_is_not_right(tmp
         ('{"seq_length": 1e7, "rope_scaling": {"type": "ntk", "factor": 9}}', [], "scaled context"),
         ('{"text_config": {"num_hidden_layers": 1e9}}', [], "num_hidden_layers in the config"),
         ("{}", ["--hf-overrides", '{"n_routed_experts": 1e9}'], "over the limit of 16,384"),
-        ("{}", ["--max-model-len", "999999M"], "over the limit"),
+        ("{}", ["--max-model-len", "999999999999"], "over the limit"),
         ("{}", ["--hf-overrides", "{"], "--hf-overrides is not valid JSON"),
         ("{}", ["--plot", "error.txt"], "ends in .png"),
     ],

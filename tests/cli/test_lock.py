@@ -18,7 +18,7 @@ def locked(site):
     site.add_patch("site.double", DOUBLE, default=False)
     process = site.cli("lock", ROPE_SHIM_ENABLE="site.double")
     assert process.returncode == 0, process.stderr
-    site.config = site.write("elsewhere/lock.toml", process.stdout)
+    site.config = site.write("lock.toml", process.stdout)
     return site
 
 
@@ -29,7 +29,6 @@ def status(site, **variables):
 
 def test_a_lock_keeps_what_was_on_and_holds_later_patches_off(locked):
     _, before = status(locked)
-    locked.write("elsewhere/site.later.py", INCREMENT)
     locked.add_patch("site.later", INCREMENT)
     code, after = status(locked)
     assert (code, after["fingerprint"]) == (0, before["fingerprint"])
@@ -37,6 +36,13 @@ def test_a_lock_keeps_what_was_on_and_holds_later_patches_off(locked):
     assert after["patches"][-1]["reason"] == "not in the lock in ROPE_SHIM_CONFIG"
     assert locked.output(SCALE, ROPE_SHIM_ENABLE="all", ROPE_SHIM_STRICT=1) == "10"
     assert locked.output(SCALE, ROPE_SHIM_ENABLE="site.later") == "11"
+
+
+def test_a_locked_folder_can_be_moved(locked, tmp_path_factory):
+    moved = tmp_path_factory.mktemp("moved")
+    for name in ("lock.toml", "site.double.py"):
+        (locked.folder / name).rename(moved / name)
+    assert locked.output(SCALE, ROPE_SHIM_CONFIG=moved / "lock.toml", ROPE_SHIM_STRICT=1) == "10"
 
 
 def test_a_lock_of_a_lock_is_the_same(locked):
@@ -91,6 +97,6 @@ TEXT = st.text()
 
 @given(st.booleans() | st.integers(1, 99) | TEXT | st.lists(TEXT) | st.dictionaries(TEXT, TEXT))
 def test_any_value_is_written_as_plain_toml_that_reads_back(value):
-    written = lock._toml(value)
-    assert written.isprintable()
-    assert tomllib.loads(f"key = {written}")["key"] == value
+    written = lock.as_toml({"key": value})
+    assert written.replace("\n", "").isprintable()
+    assert tomllib.loads(written)["key"] == value

@@ -69,6 +69,7 @@ def test_colour_is_only_for_a_terminal(site, variables, coloured):
     assert (b"\x1b[" in text) is coloured
 
 
+@pytest.mark.commands
 def test_status_on_real_vllm_imports_neither_it_nor_torch():
     environment = environments.official("0.35.0").install_shim(environments.shim_wheel())
     code = (

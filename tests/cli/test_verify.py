@@ -89,6 +89,7 @@ def test_a_quoted_path_with_spaces_is_removed_whole():
     assert redact("cannot open '/home/a b/c.py': no") == "cannot open '<path>': no"
 
 
+@pytest.mark.commands
 def test_a_real_vllm_whose_version_is_unknown(tmp_path):
     environment = environments.official("0.35.0").install_shim(environments.shim_wheel())
     (tmp_path / "vllm").mkdir()

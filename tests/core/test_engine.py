@@ -182,7 +182,7 @@ def test_switching_patches_in_a_frozen_process_is_refused(site):
     code = """
         from optimum.toy.layers import scale
         from rope_shim.bootstrap import ENGINE
-        from rope_shim.probing.switches import switched_off
+        from rope_shim.harness.switches import switched_off
         with switched_off('site.double'):
             print(scale(5))
         print(scale(5))

@@ -29,6 +29,7 @@ def test_text_from_a_file_stays_text_and_on_its_own_line(site, strict):
     assert all(line.isprintable() for line in text.split("\n"))
 
 
+@pytest.mark.commands
 def test_the_lines_follow_vllms_logging_config(tmp_path):
     handler = {"class": "logging.FileHandler", "filename": str(tmp_path / "log"), "formatter": "f"}
     config = {

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import os
 
@@ -52,21 +53,19 @@ def test_however_it_was_saved(load, content):
         (f'{RAMP}unless = {{ vllm-ascend = "" }}', 2, "import names"),
         (f'{RAMP}devices = ["cdua"]', 2, "did you mean 'cuda'"),
         (f'{RAMP}hooks = ["vllm"]', 2, "dotted name"),
-        (f'{RAMP}needs = ["mrope.yarn-truncate"]', 2, "not defined above"),
-        (f'{RAMP}after = ["mtp.rot"]', 2, "must come after 'mtp.rot'"),
+        (f'{RAMP}needs = ["mrope.yarn-truncate"]', 1, "wait for each other"),
+        (f'{RAMP}after = ["mtp.rto"]', 2, "did you mean 'mtp.rot'"),
         (f'{RAMP}kind = "speedup"', 2, "did you mean 'speed-up'"),
         ("lock = 1", 1, "write each pin under [lock]"),
         ("[lock]\nmrope.yarn-ramp = 1", 2, "a quoted id"),
         ('[lock]\n"mrope.yarn-ramp" = "1"', 2, "and its version"),
-        pytest.param("\n" + "a." * 100_000 + "a = 1", 2, "limit of 16 levels", id="dotted"),
-        pytest.param("[" + '"a" . ' * 30_000 + "a]", 1, "limit of 16 levels", id="quoted"),
-        pytest.param("a = " + "[{a=" * 9, 1, "limit of 16 levels", id="brackets"),
+        pytest.param("\n" + "a." * 100_000 + "a = 1", 2, "limit of 1,000 dots", id="dotted"),
+        pytest.param("[" + '"a" . ' * 30_000 + "a]", 1, "limit of 1,000 dots", id="quoted"),
         pytest.param(f"{RAMP}hooks = {['vllm.a'] * 51}", 2, "limit of 50", id="hooks"),
         pytest.param(
             "".join(f'[patches."s.{n}"]\n' for n in range(201)), 1, "limit of 200", id="patches"
         ),
         (NEW, 1, "lacks requires"),
-        (b"\n# caf\xe9", 2, "not UTF-8"),
     ],
 )
 def test_a_broken_config_names_the_file_the_line_and_the_cause(load, content, line, cause):
@@ -79,12 +78,26 @@ def test_a_broken_config_names_the_file_the_line_and_the_cause(load, content, li
 def test_a_file_that_cannot_be_a_config_is_refused(load, tmp_path):
     with pytest.raises(ConfigError, match="1 MB"):
         load("#" * 1_000_001)
+    with pytest.raises(ConfigError, match="not UTF-8"):
+        load(b"\n# caf\xe9")
+    with pytest.raises(ConfigError, match="nested beyond"):
+        load("a = " + "[{a=" * 100_000)
     with pytest.raises(ConfigError, match="No such file"):
         manifest.load(str(tmp_path / "missing.toml"))
     os.mkfifo(tmp_path / "pipe")
     for path in (tmp_path, tmp_path / "pipe"):
         with pytest.raises(ConfigError, match="not a regular file"):
             manifest.load(str(path))
+
+
+def test_the_shipped_patches_are_grouped_by_prefix():
+    groups = itertools.groupby(each.partition(".")[0] for each in manifest.builtin())
+    assert sorted(prefix for prefix, _ in groups) == sorted(PREFIXES)
+
+
+def test_a_site_may_order_a_shipped_patch_after_any_other(load):
+    order = list(load(f'{RAMP}after = ["config.overrides"]'))
+    assert order[:3] == ["config.spelling", "config.overrides", "mrope.yarn-ramp"]
 
 
 def test_a_site_patch_comes_last_and_lies_beside_its_config(load):
@@ -114,7 +127,7 @@ def test_any_value_loads_or_is_refused_at_its_line(load, key, value):
 @pytest.mark.parametrize("patch", manifest.builtin().values(), ids=lambda patch: patch.id)
 def test_a_shipped_patch_is_fully_described(patch):
     source = shipped.PACKAGE.parent.joinpath(*patch.module.split(".")).with_suffix(".py")
-    for function in ("probe", *(patch.function_for(hook.module) for hook in patch.hooks)):
+    for function in (patch.function_for(hook.module) for hook in patch.hooks):
         assert (
             f"def {function}(" in source.read_text() or f"    {function},\n" in source.read_text()
         )

@@ -13,20 +13,24 @@ _PROSE = dict.fromkeys("summary details models acts evidence test upstream links
 
 def of_row(row, patches):
     """One digest for each patch that the row probes, and one for `HOST`."""
-    harness = _files("tests.matrix.scenarios", "rope_shim.bootstrap", stop_at=_HOST_CHECKS)
+    harness = imported_files("tests.matrix.scenarios", "rope_shim.bootstrap", stop_at=_HOST_CHECKS)
     harness |= {ROOT / "tests" / "environments.py", *row.standins}
     common = _digest(harness, row.name, sorted(row.variables))
     own = {
-        patch_id: _digest(_files(patch.module), common, _entry(patch))
+        patch_id: _digest(imported_files(patch.module, _probes_of(patch)), common, _entry(patch))
         for patch_id, patch in patches.items()
     }
     # A patch that is on, probed here or not, may touch the host's checks and the others' probes.
     in_place = [own[each] for each, patch in patches.items() if row.is_in_range(patch)]
     probed = {each: own[each] for each, patch in patches.items() if row.has_packages(patch)}
-    return {**probed, HOST: _digest(_files(*_HOST_CHECKS), common, in_place)}
+    return {**probed, HOST: _digest(imported_files(*_HOST_CHECKS), common, in_place)}
 
 
 _HOST_CHECKS = ("tests.matrix.controls", "tests.matrix.sweep", "tests.matrix.plumbing")
+
+
+def _probes_of(patch):
+    return f"rope_shim.probing.probes.{patch.id.partition('.')[0]}"
 
 
 def _entry(patch):
@@ -39,7 +43,7 @@ def _digest(files, *more):
     return hashlib.sha256(content + repr(more).encode()).hexdigest()[:16]
 
 
-def _files(*modules, stop_at=()):
+def imported_files(*modules, stop_at=()):
     """The project's files that these modules import, directly or not, even inside a function."""
     barred = {_source(each) for each in stop_at}
     found, waiting = set(), [_source(each) for each in modules]

@@ -4,6 +4,7 @@ from fnmatch import fnmatch
 
 from tests.matrix import sweep_judge
 from tests.matrix.digests import HOST
+from tests.matrix.rows import BY_TEST
 
 # An opt-in that does the work of others too, and so must be off for them to be missed.
 SUPERSEDES = {"ascend.all-rotary": "ascend.[mor]*", "gaudi.all-rotary": "gaudi.*"}
@@ -52,6 +53,27 @@ def scenario(name, disabled, probes, **more):
     return {"name": name, "variables": variables, "probes": list(probes), **more}
 
 
+def _alone(patches, patch_id, name="only", **more):
+    others = set(patches) - with_needs(patches, patch_id)
+    twice = [patch_id] if patches[patch_id].default and not more else []
+    return scenario(f"{name} {patch_id}", others, [patch_id], twice=twice, **more)
+
+
+def plan_briefly(row, patches, parts):
+    """For `make test`: each patch off, alone, and with an `apply` that does nothing."""
+    to_prove, whole = [each for each in parts if each != HOST], HOST in parts
+    alone = [_alone(patches, each) for each in to_prove]
+    idle = [_alone(patches, each, "idle", idle=each) for each in to_prove if each not in BY_TEST]
+    first = [scenario("stock", ["all"], to_prove, whole=whole), *alone, *idle]
+    return [first, *([plan_together(row, patches)] if whole else [])]
+
+
+def plan_together(row, patches, whole=True):
+    installed = [each for each, patch in patches.items() if row.has_packages(patch)]
+    expected = [each for each in installed if row.expects(patches[each])]
+    return [scenario("all", [], installed, whole=whole, load=expected)]
+
+
 def plan_processes(row, patches, parts):
     """Two lists of scenarios, each for one process, that cover whatever involves these parts."""
     if not row.supported:
@@ -61,15 +83,7 @@ def plan_processes(row, patches, parts):
     expected = [each for each in installed if row.expects(patches[each])]
     changed = [each for each in installed if each in parts]
     to_prove = [each for each in expected if each in parts]
-    alone = [
-        scenario(
-            f"only {each}",
-            set(patches) - with_needs(patches, each),
-            [each],
-            twice=[each] if patches[each].default else [],
-        )
-        for each in to_prove
-    ]
+    alone = [_alone(patches, each) for each in to_prove]
     all_but = [
         scenario(
             f"all but {each}",
@@ -100,7 +114,7 @@ def faults(row, patches, seen):
             f"{each} is {state}" for each, (state, _) in states.items() if state != "stood-down"
         ]
     found = [f"{name}: {problem}" for name, each in seen.items() for problem in each["problems"]]
-    found += [f"a server loads {module}" for module in seen["all"]["probe_code"]]
+    found += [f"a server loads {module}" for module in seen.get("all", {}).get("probe_code", ())]
     for name, observation in seen.items():
         for patch_id, finding in observation["findings"].items():
             outcomes, states = _expectation(row, patches, patch_id, name)
@@ -119,7 +133,7 @@ def faults(row, patches, seen):
             and patch_id not in seen[f"only {patch_id}"]["acted"]
         ):
             found.append(f"{patch_id} cured its probe, and did not record that it acted")
-    if "controls" in seen["all"]:
+    if "controls" in seen.get("all", ()):
         found += _faults_of_host(seen["stock"], seen["all"])
         found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
     return found
@@ -135,6 +149,8 @@ def _expectation(row, patches, patch_id, name):
     off = name.removeprefix("all but ") if name.startswith("all but ") else None
     if name == "stock" or off == patch_id:
         return ["wrong"], ["off"]
+    if name.startswith("idle "):  # or else `make test` would not notice a patch that did nothing
+        return ["wrong"], ["applied"]
     if off and patch_id in off_together(off):
         return [], []
     if off in with_needs(patches, patch_id):

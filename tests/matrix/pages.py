@@ -6,6 +6,7 @@ import textwrap
 
 from rope_shim.core import manifest, shipped
 from rope_shim.core.patch import EVIDENCE, format_ranges
+from tests import provenance
 from tests.census import page as census_page
 from tests.environments import ROOT
 from tests.matrix import record
@@ -48,7 +49,8 @@ def catalogue(patches, replaces):
         "",
         GENERATED,
         "",
-        "`rope-shim explain ID` prints the same for one patch.",
+        "`rope-shim explain ID` prints the same for one patch. *Replaces* comes from the matrix.",
+        provenance.sentence("matrix"),
         "",
         "| Patch | Fault | Releases |",
         "|---|---|---|",
@@ -88,7 +90,8 @@ def compatibility(patches, rows, facts):
             "2.13.0. *Fixed on* means that the probe fails unpatched and passes patched: with only "
             "the patches it needs, with all the others, and with any one off that hooks the "
             "same code. On every other row the probe passes unpatched or finds no such feature, "
-            "and the patch stands down. A span covers the rows between its ends."
+            "and the patch stands down. A span covers the rows between its ends. "
+            + provenance.sentence("matrix")
         ),
     ]
     for vendor, kinds in VENDORS.items():

@@ -7,6 +7,7 @@ unpatched probe, or a function that the patch replaced.
 import json
 from pathlib import Path
 
+from tests import provenance
 from tests.matrix import run
 
 FILE = Path(__file__).with_name("record.json")
@@ -49,6 +50,7 @@ def update(patches, rows):
         for patch_id, facts in record.items()
     }
     FILE.write_text(json.dumps(written, indent=1) + "\n")
+    provenance.note("matrix")
 
 
 def _facts(row, patch, seen):

@@ -18,14 +18,25 @@ VLLM_RELEASES = """
     0.20.2 0.21.0 0.22.0 0.22.1 0.23.0 0.24.0 0.25.0 0.25.1 0.26.0 0.27.0 0.27.1 0.28.0 0.29.0
     0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0
 """.split()
-# What `make test` runs: a release for each shape of vLLM's rotary code, and of the vendors'.
-SLICE = ["0.9.2", "0.13.0", "0.35.0", "ascend-0.18.0-310P-standin", "ascend-0.26.0rc1-310P-standin"]
-SLICE += [
-    "gaudi-fork-0.7.3-standin",
-    "gaudi-plugin-0.16.0-standin",
-    "optimum-habana-1.21.2-standin",
-]
-SLICE += [f"optimum-rbln-{each}-standin" for each in ("0.7.3.post2", "0.7.4", "0.12.0")]
+# What `make test` runs. Between them they have every patch that a CPU can show a fault for.
+SLICE = """
+    0.35.0 0.11.0 0.13.0 ascend-0.23.0-A2-standin ascend-0.11.0-310P-standin
+    ascend-0.18.0-310P-standin ascend-0.26.0rc1-310P-standin gaudi-fork-0.7.3-standin
+    gaudi-plugin-0.16.0-standin 0.10.0 0.20.0 0.30.0 optimum-habana-1.21.2-standin
+    optimum-rbln-0.7.3.post2-standin optimum-rbln-0.12.0-standin
+""".split()
+# The rows on which `make test` runs the patches' own tests, and those that `make matrix` adds.
+SUITES = """
+    0.35.0 0.11.0 ascend-0.23.0-A2-standin ascend-0.26.0rc1-310P-standin gaudi-fork-0.7.3-standin
+    gaudi-plugin-0.16.0-standin optimum-habana-1.21.2-standin optimum-rbln-0.7.3.post2-standin
+    optimum-rbln-0.12.0-standin
+""".split()
+FURTHER_SUITES = "0.9.2 0.13.0 ascend-0.18.0-310P-standin optimum-rbln-0.7.4-standin".split()
+# No probe in the slice misses these patches' `apply`, and this test does.
+BY_TEST = {
+    "mrope.fused-gpu": "tests/patches/test_gpu_patches.py",
+    "mrope.interleaved-compile": "tests/patches/test_gpu_patches.py",
+}
 
 
 def vllm_releases(patches):
@@ -49,6 +60,16 @@ def all_rows():
 def find_row(name):
     """A row of the matrix, or else any vLLM release by its version."""
     return next((row for row in all_rows() if row.name == name), None) or Row(name)
+
+
+def share_of(name):
+    """The patches that `make test` proves on this row: those that no earlier one of its has."""
+    *earlier, row = map(find_row, SLICE[: SLICE.index(name) + 1])
+    return [
+        patch.id
+        for patch in manifest.builtin().values()
+        if row.expects(patch) and not any(each.expects(patch) for each in earlier)
+    ]
 
 
 def edge_rows(patch):

@@ -31,27 +31,31 @@ def stale_parts(row):
 
 
 def run_row(row, parts=None):
-    """Returns the faults of these parts, or of all. An environment that cannot be built is one."""
+    """Returns the faults of these parts, or of all, and keeps the result."""
     patches, result = manifest.builtin(), stored(row)
     current = digests.of_row(row, patches)
     parts = list(current) if parts is None else parts
+    seen, faults = attempt(row, judge.plan_processes(row, patches, parts))
+    _merge(result["seen"], seen)
+    result["green"].update({part: None if faults else current[part] for part in parts})
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{row.name}.json").write_text(json.dumps({**result, "faults": faults}, indent=1))
+    return faults
+
+
+def attempt(row, processes):
+    """What was seen, and the faults in it. An environment that cannot be built is one."""
+    seen = {}
     try:
         environment = row.build()
         # Two checkouts may share the environments, and each installs its own shim.
         with environments.lock(environment.path.name), ThreadPoolExecutor() as pool:
             environment.install_shim(environments.shim_wheel())
-            processes = judge.plan_processes(row, patches, parts)
-            seen = {}
             for each in pool.map(lambda each: _observe(row, environment, each), processes):
                 seen.update(each)
-        faults = judge.faults(row, patches, seen)
-        _merge(result["seen"], seen)
     except (subprocess.SubprocessError, ChildProcessError) as error:
-        faults = [str(error)]
-    result["green"].update({part: None if faults else current[part] for part in parts})
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{row.name}.json").write_text(json.dumps({**result, "faults": faults}, indent=1))
-    return faults
+        return {}, [str(error)]
+    return seen, judge.faults(row, manifest.builtin(), seen)
 
 
 def _merge(old, new):

@@ -14,6 +14,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import rope_shim
 from rope_shim.bootstrap import ENGINE
@@ -26,13 +27,12 @@ from rope_shim.core.swaps import Target
 from rope_shim.harness.switches import switched
 from rope_shim.probing.child import prepare_vllm, probe_here
 
-PROBE_CODE = ("rope_shim.probing.fixtures", "rope_shim.probing.reference", "rope_shim.checking")
-SET_UP = {"rope_shim.probing.fixtures", "rope_shim.probing.fixtures.vendors"}  # `prepare_vllm`'s
+TOOLS = ("rope_shim.harness", "rope_shim.probing", "rope_shim.checking")
 
 
 def apply_everywhere(patches):
     """Imports every module that these patches hook, as no probe does, and says what that did."""
-    predictions = make_plan(Settings.read()).predictions
+    predictions, before = make_plan(Settings.read()).predictions, {*sys.modules}
     for module in {module: None for patch in patches for module in predictions[patch.id].modules}:
         # vllm-ascend's `patch` package rewires the whole process for a real NPU.
         if not module.startswith("vllm_ascend.patch."):
@@ -40,7 +40,7 @@ def apply_everywhere(patches):
                 importlib.import_module(module)
     return {
         "replaces": {patch.id: ENGINE.swaps.paths(patch.id) for patch in patches},
-        "probe_code": [name for name in {*sys.modules} - SET_UP if name.startswith(PROBE_CODE)],
+        "probe_code": [name for name in {*sys.modules} - before if name.startswith(TOOLS)],
     }
 
 
@@ -62,6 +62,12 @@ def probe_twice(patch):
         return probe_here(patch).as_json()
     finally:
         ENGINE.swaps.undo(f"{patch.id} again")
+
+
+def idling(patch_id):
+    if not patch_id:
+        return contextlib.nullcontext()
+    return mock.patch.object(manifest.builtin()[patch_id].load(), "apply")
 
 
 def observe(scenario):
@@ -102,9 +108,9 @@ def main(output, scenarios):
     first, *rest = json.loads(scenarios)
     results = {first["name"]: observe(first)}
     for scenario in rest:
-        with switched(**scenario["variables"]):
+        with idling(scenario.get("idle")), switched(**scenario["variables"]):
             results[scenario["name"]] = observe(scenario)
-    if first["name"] == "all" and first["whole"] and locate("vllm"):
+    if first["name"] == "all" and first.get("whole") and locate("vllm"):
         import plumbing
 
         results["all"]["plumbing"] = plumbing.observe()

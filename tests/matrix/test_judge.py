@@ -39,6 +39,7 @@ def seen():
         "all": observation("right", "applied", "ab"),
         f"only {RAMP.id}": observation("right", "applied"),
         f"all but {RAMP.id}": observation("wrong", "off"),
+        f"idle {RAMP.id}": observation("wrong", "applied"),
     }
 
 
@@ -56,6 +57,7 @@ def seen():
         ("all", {"cache_keys": ["a", "a"]}, "ignores the patches"),
         (f"only {RAMP.id}", observation("right", "failed"), "expected applied"),
         (f"all but {RAMP.id}", observation("right", "off"), "expected wrong"),
+        (f"idle {RAMP.id}", observation("right", "applied"), "expected wrong"),
     ],
 )
 def test_each_kind_of_disagreement_is_a_fault(seen, name, change, fault):
@@ -97,6 +99,11 @@ def test_the_advice_for_a_new_release(before, verdict, advice):
     assert new_release.advice(RAMP, "0.99.0", result).startswith(advice)
 
 
+def test_make_test_has_a_check_for_every_patch():
+    proved = {each for name in rows.SLICE for each in rows.share_of(name)}
+    assert proved | set(rows.BY_TEST) == set(manifest.builtin())
+
+
 def test_the_edges_of_a_range_are_few_rows():
     narrow = dataclasses.replace(RAMP, requires={"vllm": SpecifierSet(">=0.12,<0.17")})
     assert [row.name for row in rows.edge_rows(narrow)] == ["0.11.2", "0.12.0", "0.16.0", "0.17.0"]
@@ -110,7 +117,7 @@ def test_the_edges_of_a_range_are_few_rows():
         ("patches/rbln/static_table.py", "0.35.0", set()),
         ("patches/mrope/yarn_ramp.py", "0.35.0", {RAMP.id, digests.HOST}),
         ("patches/mrope/yarn_ramp.py", "0.9.2", {RAMP.id}),
-        ("probing/fixtures/prompts.py", "0.35.0", {"mrope.stray-tokens"}),
+        ("probing/fixtures/optimum_rbln.py", "0.35.0", set()),
         ("core/swaps.py", "0.35.0", None),
     ],
 )

@@ -1,6 +1,7 @@
 """The audit is silent on a right load, and names what is wrong with any other."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -52,7 +53,7 @@ def test_a_missing_matrix_is_named(family):
     [("ERNIE 4.5", "k_proj.weight", "qkv_proj"), ("GLM-4.5", "experts.1.down_proj.weight", "w2_")],
 )
 def test_a_missing_part_of_a_fused_parameter_is_named(family, ending, parameter):
-    assert parameter in said_of(FAMILIES[family], without(ending))
+    assert re.search(rf"nothing filled \S*{parameter}", said_of(FAMILIES[family], without(ending)))
 
 
 @pytest.mark.parametrize("where", ["another folder", "the same, with a slash"])
@@ -83,12 +84,8 @@ def test_a_checkpoint_with_no_mtp_weights():
 def test_floats_cast_to_integers_are_named_and_the_patch_prevents_it():
     everything = {"quantization_config": checkpoints.int8()}
     assert said_of(checkpoints.ernie, more=everything) == ""
-    with switched_off("mtp.unquantised"):
-        try:
-            said = said_of(checkpoints.ernie, more=everything)
-        except (AttributeError, RuntimeError, TypeError):
-            pytest.skip("this release has no int8 layer for a CPU")
-    assert "floats were cast" in said or "kernel" in said
+    with switched_off("mtp.unquantised"), speculating.int8_without_kernel():
+        assert "floats were cast" in said_of(checkpoints.ernie, more=everything)
 
 
 def test_a_layer_that_is_really_quantised_stays_so():
@@ -131,7 +128,9 @@ def test_a_later_load_in_buckets_is_not_audited():
     config, weights = checkpoints.deepseek()
     del weights[f"{LAYER}.enorm.weight"]
     with speculating.server({**config, **QUANTISED}, weights) as server:
-        draft, spec = server.load_draft(), server.config.speculative_config
+        loaded, spec = [], server.config.speculative_config
+        assert "enorm" in server.complaints(lambda: loaded.append(server.load_draft()))
+        (draft,) = loaded
         loader = get_model_loader(server.config.load_config)
         assert not server.complaints(lambda: loader.load_weights(draft, spec.draft_model_config))
 
@@ -146,8 +145,7 @@ def test_an_eagle_draft_is_audited_too_and_gets_rows_for_the_served_length(tmp_p
     eagle = {"method": "eagle", "model": str(tmp_path)}
 
     save_file(checkpoints.filled(layer, norm), tmp_path / "model.safetensors")
-    said = said_of(lambda: served, more={}, speculative=eagle).splitlines()
-    assert all("The rows between have been added" in line for line in said)
+    assert said_of(lambda: served, more={}, speculative=eagle) == ""
     with speculating.server(*served, eagle) as server:
         assert len(server.load_draft().model.layers[0].self_attn.rotary_emb.cos_sin_cache) >= 1024
     save_file(checkpoints.filled(layer), tmp_path / "model.safetensors")

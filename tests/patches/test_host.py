@@ -11,7 +11,10 @@ from rope_shim.harness.switches import switched, switched_off
 
 
 def test_a_fixed_cache_dir_has_a_folder_for_each_set_of_patches(tmp_path):
-    from vllm.compilation.backends import VllmBackend
+    try:
+        from vllm.compilation.backends import VllmBackend
+    except AttributeError:
+        pytest.skip("this release's compiler cannot be imported without its kernels")
 
     class Backend:
         """Stops vLLM's own method at its first step, and says which folder it would have used."""

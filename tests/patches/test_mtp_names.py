@@ -1,6 +1,12 @@
+import json
+
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from rope_shim.checking.draft.weight_names import unrecognised_weights
+from rope_shim.checking.read import files
+from rope_shim.checking.read.limits import BadInput
 from rope_shim.harness import models
 from rope_shim.probing.fixtures import drafts
 from tests.patches.conftest import requires
@@ -57,3 +63,13 @@ def test_mimos_weights_load_into_its_real_layers(target_layers):
     gain = drafts.Norm().weight + 1
     draft.load_weights([("model.mtp_layers.0.token_layernorm.weight", gain)])
     assert predictor.mtp_layers[str(target_layers)].token_layernorm.weight.equal(gain)
+
+
+def test_weight_names_come_from_the_index_or_else_the_headers(tmp_path):
+    save_file({"in.header": torch.zeros(1)}, tmp_path / "model.safetensors")
+    assert files.weight_names(str(tmp_path)) == ["in.header"]
+    (tmp_path / "cut.safetensors").write_bytes(b"\xff" * 9)
+    with pytest.raises(BadInput, match=r"cannot read .*cut"):
+        files.weight_names(str(tmp_path))
+    (tmp_path / files.INDEX).write_text(json.dumps({"weight_map": {"in.index": "x"}}))
+    assert files.weight_names(str(tmp_path)) == ["in.index"]

@@ -81,7 +81,7 @@ def test_a_draft_with_a_length_of_its_own_reaches_its_targets(vllm_config):
     spec = SimpleNamespace(target_model_config=SimpleNamespace(max_model_len=2 * SERVED))
     with serving(), replaced(vllm_config, "speculative_config", spec):
         assert 2 * SERVED < len(table(ropes.build(Spec(64, LONG)))) < LONG
-    with serving(runner_type="draft"):
+    with serving(runner_type="draft", task="draft"):
         assert len(table(ropes.build(Spec(64, LONG)))) == LONG
 
 

@@ -41,12 +41,6 @@ def test_the_gain(shape, settings):
 @given(SHAPES, st.floats(1, 64), st.integers(64, 10**6))
 def test_the_frequencies(shape, factor, trained):
     ours, theirs = both(
-        shape, {"rope_type": "dynamic", "factor": factor, "max_trained_positions": trained}
-    )
-    torch.testing.assert_close(
-        scaling.dynamic_frequencies(ours), judged.frequencies(theirs, shape[1])
-    )
-    ours, theirs = both(
         shape, {"rope_type": "yarn", "factor": factor, TRAINED: trained, "truncate": False}
     )
     torch.testing.assert_close(

@@ -1,6 +1,7 @@
-"""The interface of 0.1.0, which every later release keeps. Keys may be added, and none removed."""
+"""What follows the docs of 0.2.0 keeps working. Keys may be added, and none removed."""
 
 import json
+import re
 from importlib import metadata
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import pytest
 
 import rope_shim
 from rope_shim.core import manifest
+from rope_shim.core.shipped import PACKAGE
 from tests import environments
 
-FOLDER = Path(__file__).with_name("v0_1")
+pytestmark = pytest.mark.commands
+FOLDER = Path(__file__).with_name("v0_2")
 PATCH = "id version state reason"
 
 
@@ -32,7 +35,7 @@ def output(environment, *args):
 
 def test_the_ids():
     released = (FOLDER / "ids.txt").read_text().split()
-    assert len(released) == 56
+    assert len(released) == 98
     assert set(released) <= set(manifest.builtin())
 
 
@@ -46,16 +49,16 @@ def test_the_entry_points(environment):
 
 def test_status(environment):
     for report in (rope_shim.status(), printed := output(environment, "status", "--all")):
-        assert has(report, "rope_shim packages patches problems")
+        assert has(report, "rope_shim packages fingerprint patches problems")
         assert all(has(each, PATCH) for each in report["patches"])
     states = {each["id"]: each["state"] for each in printed["patches"]}
     assert printed["pth"] is True
     assert states["mrope.yarn-missing"] == "off"
     assert states["mrope.yarn-ramp"] == "will-apply"
-    assert states["site.helpers"] == "conditional"
+    assert states["site.every-name"] == "conditional"
 
 
-@pytest.mark.parametrize("patch_id", ["site.helpers", "mtp.rot"])
+@pytest.mark.parametrize("patch_id", ["site.every-name", "mtp.rot"])
 def test_explain(environment, patch_id):
     report = output(environment, "explain", patch_id)
     assert has(report, f"{PATCH} summary details models devices condition needs replaces default")
@@ -65,18 +68,33 @@ def test_explain(environment, patch_id):
     assert not any("->" in hook for hook in report["hooks"])
 
 
-def test_a_restated_hook_keeps_the_function_that_serves_it():
-    patch = manifest.load(str(FOLDER / "site.toml")).patches["rope.glm-width"]
-    assert patch.function_for("vllm.model_executor.models.glm") == "apply_to_glm"
+def test_a_program(environment):
+    code = """if True:
+        import json, logging, rope_shim
+        lines = []
+        logging.getLogger("rope_shim").addHandler(handler := logging.Handler())
+        handler.emit = lambda record: lines.append(record.getMessage())
+        rope_shim.init()
+        import vllm.model_executor.layers.rotary_embedding
+        print(json.dumps([lines, rope_shim.status()["patches"]]))
+    """
+    variables = {"ROPE_SHIM_CONFIG": FOLDER / "site.toml", "ROPE_SHIM_STRICT": 1}
+    variables.update(ROPE_SHIM_DISABLE="mrope.fused-*", ROPE_SHIM_LOG="debug")
+    process = environment.run("-c", code, **variables)
+    lines, patches = json.loads(process.stdout.splitlines()[-1])
+    assert all(has(each, f"{PATCH} acted changed_keys") for each in patches)
+    states = {each["id"]: each["state"] for each in patches}
+    assert (states["site.every-name"], states["mrope.fused-cpu"]) == ("applied", "off")
+    assert any("applied rope.null-beta" in line for line in lines)
 
 
 def test_verify_with_private_patches(environment):
-    ids = ("site.least-base", "site.helpers", "mrope.yarn-ramp")
+    ids = ("rope.null-beta", "site.every-name", "mrope.yarn-ramp")
     report = output(environment, "verify", "--timeout", "100", *ids)
     assert has(report, "format rope_shim python machine device packages problems patches")
     assert (report["format"], report["problems"]) == (1, 0)
     for result in report["patches"]:
-        assert has(result, f"{PATCH} verdict turn_on before after")
+        assert has(result, f"{PATCH} kind verdict turn_on before after")
         assert has(result["before"], "outcome error detail")
         assert (result["verdict"], result["state"]) == ("fixed", "applied")
 
@@ -85,17 +103,16 @@ def test_check(environment):
     config = environments.ROOT / "tests" / "checking" / "configs" / "qwen2.5-vl-yarn.json"
     report = output(environment, "check", config, "--max-model-len", "64K", "--hf-overrides", "{}")
     assert has(report, "format rope_shim packages model max_model_len stock patched patches")
-    assert has(report, "positions ropes mtp not_checked")
+    assert has(report, "positions ropes mtp not_checked unchecked_because comparison faults cures")
     assert (report["format"], report["max_model_len"]) == (1, 65536)
     (rope,) = report["ropes"]
     assert has(rope, "layers type head_size rotary_dim stock patched")
     assert has(rope["patched"], "right worst_error errors failure differences")
 
 
-def test_the_differences(environment):
-    code = "from rope_shim.checking.differences import DIFFERENCES as D; print(*(d.id for d in D))"
+def test_the_differences():
+    released = """dynamic-longest-base dynamic-configured-base longrope-one-table deepseek-mscale
+        yarn-own-magnitude yarn-extrapolation"""
     assert has(
-        environment.run("-c", code).stdout.split(),
-        "dynamic-longest-base dynamic-configured-base longrope-one-table deepseek-mscale "
-        "yarn-own-magnitude yarn-extrapolation",
+        re.findall(r'"([a-z-]+)"', (PACKAGE / "checking/differences.py").read_text()), released
     )

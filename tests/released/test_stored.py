@@ -1,4 +1,4 @@
-"""What users stored with 0.2.0 still opens, and turns no safeguard off."""
+"""What users stored with a release still opens, and turns no safeguard off."""
 
 import json
 from pathlib import Path
@@ -8,9 +8,10 @@ import pytest
 from rope_shim.core import manifest
 from tests import environments
 
+pytestmark = pytest.mark.commands
 LOCK = Path(__file__).with_name("v0_2") / "lock.toml"  # as 0.2.0 printed it beside vLLM 0.13.0
 OVERRIDE = """
-from rope_shim.probing.fixtures import configs
+from rope_shim.harness import configs
 configs.parse(configs.LLAMA, hf_overrides={"rope_scaling": {"factor": 4.0}})
 """
 
@@ -23,6 +24,14 @@ def environment():
 def status(environment, config):
     process = environment.run("-m", "rope_shim", "status", "--json", ROPE_SHIM_CONFIG=config)
     return json.loads(process.stdout)
+
+
+def test_a_site_config_from_0_1_opens_and_a_restated_hook_keeps_its_function():
+    patches = manifest.load(str(Path(__file__).with_name("v0_1") / "site.toml")).patches
+    assert patches["site.helpers"].needs == ("site.least-base",)
+    assert (
+        patches["rope.glm-width"].function_for("vllm.model_executor.models.glm") == "apply_to_glm"
+    )
 
 
 def test_every_pinned_patch_applies_and_each_new_version_is_named(environment):

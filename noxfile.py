@@ -119,8 +119,8 @@ def further_suites(session, name):
 
 @nox.session
 def engine_slice(session):
-    """One model in the whole engine, and the fused paths on its compiled kernel."""
-    pytest(session, "tests/engine/test_mrope_yarn.py::test_in_one_process")
+    """A model and a draft in the whole engine, and the fused paths on its compiled kernel."""
+    pytest(session, *(manifest.builtin()[each].test for each in ("mrope.yarn-ramp", "mtp.rot")))
     environment = environments.engine().install_shim(environments.shim_wheel())
     pytest_in(session, environment, ["devices", "patches/test_mrope_fused.py"])
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,12 +39,24 @@ def load_file(name: str, path: str) -> ModuleType:
 
 
 def _neighbours(path: str) -> dict[str, Path]:
-    """By name, what the file imports from its own folder, directly or not. It runs none of it."""
-    finder = ModuleFinder([str(Path(path).parent)])
-    with suppress(OSError, SyntaxError, ImportError, ValueError):  # loading it will say why
-        finder.run_script(path)
-    found = {name: vars(module)["__file__"] for name, module in sorted(finder.modules.items())}
-    return {name: Path(file) for name, file in found.items() if file and name != "__main__"}
+    """By name, the modules beside the file that it imports, directly or not. It runs none."""
+    found: dict[str, Path] = {}
+    files = [Path(path)]
+    for file in files:
+        for name in _imported_by(file):
+            if name not in found and (beside := file.with_name(f"{name}.py")).is_file():
+                found[name] = beside
+                files.append(beside)
+    return found
+
+
+def _imported_by(file: Path) -> Iterator[str]:
+    with suppress(OSError, SyntaxError, ValueError):  # loading it will say why
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield node.module
 
 
 class _Beside:

@@ -14,12 +14,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rope_shim.compat.get_rope import private_cache
-from rope_shim.core.errors import Refusal
+from rope_shim.core.errors import NotApplicable, Refusal
 from rope_shim.core.log import logger
 from rope_shim.core.packages import locate
 from rope_shim.harness import configs, models, stubs, world
 from rope_shim.harness.stubs import replaced
-from rope_shim.probing import NotApplicable
 
 _LOADER = "vllm.model_executor.model_loader.base_loader"
 

@@ -26,6 +26,7 @@ def test_only_a_listed_mismatch_passes(entries, found, is_fault):
     assert bool(judge.faults(entries, found)) == is_fault
 
 
+@pytest.mark.commands
 def test_it_finds_two_known_defects_on_stock_and_not_with_the_shim():
     forms = {
         "GptOssForCausalLM": "own scaling, spelling 4",

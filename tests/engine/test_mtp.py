@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+pytestmark = pytest.mark.engine
 DESCRIPTION = "quant_model_description.json"
 TEXT = list(itertools.accumulate(range(24), lambda token, _: (5 * token + 3) % 256, initial=43))[1:]
 BAD = {
@@ -35,7 +36,6 @@ def test_each_of_two_mtp_layers_drafts_with_the_matrix(engine, tmp_path):
     assert acceptance(result["swapped"]) >= 0.95
 
 
-@pytest.mark.engine
 def test_three_draft_tokens_compiled(engine, tmp_path):
     run = {"draft_tokens": 3, "options": {"enforce_eager": False}}
     results = run_all(engine, tmp_path, {"three": run}, ROPE_SHIM_ENABLE="mtp.position-zero")
@@ -43,13 +43,11 @@ def test_three_draft_tokens_compiled(engine, tmp_path):
     assert acceptance(results["three"]) >= 0.95
 
 
-@pytest.mark.engine
 def test_without_the_patch_the_checkpoint_is_refused(engine, tmp_path):
     results = run_all(engine, tmp_path, {"off": {}}, ROPE_SHIM_DISABLE="mtp.rot")
     assert "no module or parameter named 'rot'" in results["off"]["error"]
 
 
-@pytest.mark.engine
 def test_a_draft_fault_stops_no_server_that_is_not_strict(engine, tmp_path):
     runs = {
         "stale-flag": {"checkpoint": {"matrix": "needless"}, "draft_tokens": 1},
@@ -91,7 +89,6 @@ def results(engine, tmp_path_factory):
     return run_all(engine, folder, runs, HF_HUB_CACHE=folder / "hub", HF_HUB_OFFLINE=1)
 
 
-@pytest.mark.engine
 class TestCheckpoints:
     @pytest.mark.parametrize("name", BAD)
     def test_strict_mode_refuses_a_bad_one_with_its_file_and_cause(self, results, name):

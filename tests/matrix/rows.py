@@ -1,6 +1,7 @@
 """Chooses the matrix's rows."""
 
 import itertools
+from functools import cache
 
 from packaging.version import Version
 
@@ -52,6 +53,7 @@ def vllm_releases(patches):
     return sorted(chosen, key=Version)
 
 
+@cache
 def all_rows():
     plain = [Row(release) for release in vllm_releases(manifest.builtin().values())]
     return [*plain, *ASCEND_ROWS, *GAUDI_ROWS, *OPTIMUM_ROWS]

@@ -24,7 +24,7 @@ def faults(draw, due, stock, shim):
 def _only_looks_right(draw, stock):
     """Near the start it does, if it ignores dynamic NTK or takes a length from a dead factor."""
     kind, is_longer = draw.meant.get("rope_type"), stock["length"] > draw.configured
-    if kind == "dynamic" and draw.how != "no override":
+    if kind == "dynamic" and (draw.how != "no override" or draw.saved.startswith("by 5")):
         return not is_longer and not draw.max_model_len
     return is_longer and kind is None
 

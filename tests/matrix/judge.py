@@ -127,16 +127,24 @@ def faults(row, patches, seen):
         for patch_id, finding in observation.get("twice", {}).items():
             if finding["outcome"] != "right":
                 found.append(f"{patch_id} is not right when it runs twice: {finding}")
-    for patch_id in filter(lambda each: f"only {each}" in seen, patches):
-        if (
-            patch_id not in ACTS_BEYOND_ITS_PROBE
-            and patch_id not in seen[f"only {patch_id}"]["acted"]
-        ):
+    for patch_id in patches:
+        only, idle = (seen.get(f"{name} {patch_id}") for name in ("only", "idle"))
+        if only and not _has_said_so(patch_id, only):
             found.append(f"{patch_id} cured its probe, and did not record that it acted")
+        if (
+            idle
+            and idle["findings"][patch_id]["outcome"] == "right"
+            and _has_said_so(patch_id, idle)
+        ):
+            found.append(f"nothing here would notice if the `apply` of {patch_id} did nothing")
     if "controls" in seen.get("all", ()):
         found += _faults_of_host(seen["stock"], seen["all"])
         found += sweep_judge.faults(seen["stock"]["sweep"], seen["all"]["sweep"])
     return found
+
+
+def _has_said_so(patch_id, observation):
+    return patch_id in ACTS_BEYOND_ITS_PROBE or patch_id in observation["acted"]
 
 
 def _expectation(row, patches, patch_id, name):
@@ -149,8 +157,8 @@ def _expectation(row, patches, patch_id, name):
     off = name.removeprefix("all but ") if name.startswith("all but ") else None
     if name == "stock" or off == patch_id:
         return ["wrong"], ["off"]
-    if name.startswith("idle "):  # or else `make test` would not notice a patch that did nothing
-        return ["wrong"], ["applied"]
+    if name.startswith("idle "):
+        return [], ["applied"]
     if off and patch_id in off_together(off):
         return [], []
     if off in with_needs(patches, patch_id):

@@ -21,7 +21,7 @@ VLLM_RELEASES = """
 """.split()
 # What `make test` runs. Between them they have every patch that a CPU can show a fault for.
 SLICE = """
-    0.35.0 0.11.0 0.13.0 ascend-0.23.0-A2-standin ascend-0.11.0-310P-standin
+    0.35.0 0.13.0 0.11.0 ascend-0.23.0-A2-standin ascend-0.11.0-310P-standin
     ascend-0.18.0-310P-standin ascend-0.26.0rc1-310P-standin gaudi-fork-0.7.3-standin
     gaudi-plugin-0.16.0-standin 0.10.0 0.20.0 0.30.0 optimum-habana-1.21.2-standin
     optimum-rbln-0.7.3.post2-standin optimum-rbln-0.12.0-standin

@@ -57,7 +57,7 @@ def seen():
         ("all", {"cache_keys": ["a", "a"]}, "ignores the patches"),
         (f"only {RAMP.id}", observation("right", "failed"), "expected applied"),
         (f"all but {RAMP.id}", observation("right", "off"), "expected wrong"),
-        (f"idle {RAMP.id}", observation("right", "applied"), "expected wrong"),
+        (f"idle {RAMP.id}", observation("right", "applied"), "did nothing"),
     ],
 )
 def test_each_kind_of_disagreement_is_a_fault(seen, name, change, fault):

@@ -174,6 +174,7 @@ def patch(session):
     (patch_id,) = session.posargs
     if patch_id not in patches:
         session.error(f"no patch is called {patch_id!r}{did_you_mean(patch_id, patches)}")
+    docs(session)  # the shim waits only for the modules that this lists
     edges = rows.edge_rows(patches[patch_id])
     if not edges:
         session.error(f"no row of the matrix has what {patch_id} needs, so nothing was proved")

@@ -118,6 +118,13 @@ def logits_take_sampling_metadata(predictor: Any) -> bool:
     return accepts(predictor.compute_logits, "sampling_metadata")
 
 
+def experts_default_to_unquantised() -> bool:
+    """From 0.11.1, where a quantiser gives them no method. Before, they asserted that it did."""
+    layer = sys.modules.get("vllm.model_executor.layers.fused_moe.layer")
+    plain = getattr(layer, "UnquantizedFusedMoEMethod", None)
+    return plain is None or sys.modules[plain.__module__] is not layer
+
+
 def model_config_takes_runner(model_config_class: Any) -> bool:
     """From 0.10.1, in place of `task`."""
     return accepts(model_config_class, "runner")

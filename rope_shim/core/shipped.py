@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
 from pathlib import Path
 
 # Resolved, because a strict editable install is a tree of links into the checkout.
 PACKAGE = Path(__file__).resolve().parent.parent
-REPLACES = PACKAGE / "patches" / "replaces.json"
+# `make docs` writes these two.
+REPLACES, HOOKED = PACKAGE / "patches" / "replaces.json", PACKAGE / "patches" / "hooked.txt"
 
 
 def manifest_path() -> Path:
@@ -16,18 +15,13 @@ def manifest_path() -> Path:
     return installed if installed.exists() else PACKAGE.parent / "patches.toml"
 
 
-@lru_cache(maxsize=1)
-def hooked_modules() -> frozenset[str]:
-    """Their names, skimmed: parsing the whole file would add 1% to `import vllm`.
-
-    A test holds this to what the parser finds.
-    """
-    lists = re.findall(r"\nhooks = \[([^\]]*)", manifest_path().read_text(encoding="utf-8"))
-    return frozenset(re.findall(r'"([\w.]+)', "".join(lists)))
+def hooked_modules() -> list[str]:
+    """Parsing the manifest for them would add 1% to `import vllm`."""
+    return HOOKED.read_text(encoding="utf-8").split()
 
 
 def replaced_by(patch_id: str) -> list[str]:
-    """The functions that the matrix saw this patch replace. `make docs` writes the file."""
+    """The functions that the matrix saw this patch replace."""
     import json
 
     names: list[str] = json.loads(REPLACES.read_bytes()).get(patch_id, [])

@@ -140,11 +140,6 @@ def test_a_shipped_patch_is_fully_described(patch):
     assert all(link.startswith("https://github.com/") for link in patch.links)
 
 
-def test_the_skim_finds_every_hooked_module():
-    parsed = {hook.module for patch in manifest.builtin().values() for hook in patch.hooks}
-    assert shipped.hooked_modules() == parsed
-
-
 @given(st.text("a.[{#'\"\\ \n", max_size=60))
 def test_dots_and_brackets_in_text_are_not_nesting(load, text):
     text += "." * 20 + "[" * 20

@@ -33,12 +33,14 @@ def generated():
     patches, recorded = manifest.builtin(), record.read()
     facts = {patch_id: recorded.get(patch_id, {}) for patch_id in patches}
     replaces = {patch_id: record.replaces(each) for patch_id, each in facts.items()}
+    hooked = {hook.module for patch in patches.values() for hook in patch.hooks}
     vendors = (ROOT / "docs" / name for name in VENDOR_PAGES)
     return {
         **{page: vendor_page(page, patches, all_rows()) for page in vendors},
         ROOT / "docs" / "patches.md": catalogue(patches, replaces),
         ROOT / "docs" / "compatibility.md": compatibility(patches, all_rows(), facts),
         ROOT / "docs" / "models.md": census_page.page(),
+        shipped.HOOKED: "".join(f"{module}\n" for module in sorted(hooked)),
         shipped.REPLACES: json.dumps(replaces, indent=1) + "\n",
     }
 

@@ -38,6 +38,7 @@ def test_the_fused_path_takes_few_ops():
 
 def test_a_compiled_graph_has_the_same_values_and_no_strided_write():
     table, sections = world.noise(3, 5, 64), [24, 20, 20]
+    mrope = getattr(features.rotary_module(), "mrope", None)
 
     def compiled():
         calls = []
@@ -47,7 +48,7 @@ def test_a_compiled_graph_has_the_same_values_and_no_strided_write():
             return graph
 
         def interleave():
-            return features.rotary_module().mrope.apply_interleaved_rope(table, sections)
+            return mrope.apply_interleaved_rope(table, sections)
 
         torch.compiler.reset()
         return torch.compile(interleave, backend=backend, fullgraph=True)(), setitem in calls

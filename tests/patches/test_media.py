@@ -25,7 +25,9 @@ PARTS = st.lists(
 @requires("media.glm-video")
 @given(PARTS, VIDEO)
 def test_a_glm_prompt_with_video_in_any_order(parts, video):
-    assert media.probe("glm4v", [*parts, video]).outcome == "right"
+    config = media.toy_config("glm4v")
+    prompt = prompts.compose(config, [*parts, video])
+    assert media.measure(media.model_class("glm4v"), config, prompt).outcome == "right"
 
 
 @requires("media.glm-video")

@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rope_shim.compat import features
 from rope_shim.compat.features import rotary_module
 from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepts
@@ -87,7 +88,7 @@ def test_the_callers_settings_are_not_changed_and_layers_still_share():
 @requires("mrope.ernie-dispatch")
 @pytest.mark.parametrize("method", ["forward_cpu", "forward_hip", "forward_xpu"])
 def test_ernie_gives_its_own_result_from_each_device_method(method):
-    build = getattr(pytest.importorskip(ernie_dispatch.MODULE), ernie_dispatch.CLASS)
+    build = getattr(pytest.importorskip(f"{features.ROTARY}.ernie45_vl_rope"), ernie_dispatch.CLASS)
     rope = build(32, 32, 64, 10000, False, torch.float32, mrope_section=[6, 6, 4])
     positions, query = world.spread_positions(64, 3, 8), world.noise(8, 64)
     got, _ = getattr(rope, method)(positions, query.clone(), query.clone())

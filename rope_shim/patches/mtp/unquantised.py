@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rope_shim.compat import speculation
+from rope_shim.compat import features, speculation
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import tolerated
@@ -77,6 +77,14 @@ def is_stored_plain(prefix: str, types: Mapping[str, str]) -> bool:
     return False
 
 
+def _for_plain_experts(layer: Any) -> Any:
+    if features.experts_default_to_unquantised():
+        return None  # which leaves a vendor's layer its own choice
+    from vllm.model_executor.layers.fused_moe.layer import UnquantizedFusedMoEMethod
+
+    return UnquantizedFusedMoEMethod(layer.moe_config)
+
+
 @contextmanager
 def _choosing_by(target: Target, quant_class: Any, types: Mapping[str, str]) -> Iterator[None]:
     """On the class, because some drafts make a quantisation config of their own."""
@@ -91,10 +99,12 @@ def _choosing_by(target: Target, quant_class: Any, types: Mapping[str, str]) -> 
             return stock(quant, layer, prefix)
         with suppress(Exception):  # it may refuse a list that names half of a fused layer
             method = stock(quant, layer, prefix)
-            if method is None or "Unquantized" in type(method).__name__:
+            if "Unquantized" in type(method).__name__:
                 return method
+            if method is None and features.experts_default_to_unquantised():
+                return None
         target.acted(changes_keys=False)
-        return UnquantizedLinearMethod() if is_linear else None
+        return UnquantizedLinearMethod() if is_linear else _for_plain_experts(layer)
 
     quant_class.get_quant_method = get_quant_method
     try:

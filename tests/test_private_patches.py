@@ -10,10 +10,13 @@ from tests import environments
 pytestmark = pytest.mark.commands
 LAYER = """
 from rope_shim.compat.get_rope import on_get_rope
+from rope_shim.core.swaps import Target
 from rope_shim.probing import Finding, in_vllm
 
 def apply(target):
     on_get_rope(target, amend)
+    other = Target(target.module, target._swaps, "site.wrapper", target.rank)
+    other.wrap("get_rope")(lambda original, *args, **kwargs: original(*args, **kwargs))
 
 def amend(call):
     if call.caller and call.caller.is_one_of("LlamaAttention") and call.caller.config.vocab_size:

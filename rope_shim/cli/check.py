@@ -6,6 +6,7 @@ import argparse
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +79,11 @@ def _flags(options: argparse.Namespace) -> list[str]:
 
 def _glimpsed(options: argparse.Namespace) -> ServeLine:
     """Only to refuse at once what is plainly bad. The flags are vLLM's to read."""
-    length = options.max_model_len or ""
-    overrides = parse_json(options.hf_overrides or "{}", "--hf-overrides")
-    return ServeLine(
-        {"hf_overrides": overrides, "max_model_len": length.isdecimal() and float(length)}
-    )
+    found: dict[str, Any] = {}
+    found["hf_overrides"] = parse_json(options.hf_overrides or "{}", "--hf-overrides")
+    with suppress(TypeError, ValueError):
+        found["max_model_len"] = int(options.max_model_len)
+    return ServeLine(found)
 
 
 def _require_plottable(path: Path) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 _TOWER = re.compile(r"vision|visual|audio|speech|siglip|vit(?![a-z])|whisper|tokenizer", re.I)
 _OURS = ("rope_shim.compat", "rope_shim.core", "rope_shim.host", "rope_shim.patches", "functools")
-_DOOR = "rope_shim.compat.get_rope"
 _MODEL_HOMES = ("vllm.model_executor.models.", "vllm.models.")
 _DEPTH = 5  # calls between a layer that holds its config and `get_rope`
 
@@ -56,8 +55,10 @@ def find_caller() -> Caller | None:
     """Ask it inside the door to `get_rope`. None if no config lies within a few calls."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
-    while frame and _home(frame) != _DOOR:  # the patch that asks, which may be a private one
-        frame = frame.f_back
+    # Up to the door, and on past the wrappers round it, any of which may be a private patch's.
+    for landmark in ("_door", "front"):
+        while frame and not (frame.f_code.co_name == landmark and _home(frame).startswith(_OURS)):
+            frame = frame.f_back
     values: dict[str, Any] = {}
     while frame and len(frames) < _DEPTH:
         if not _home(frame).startswith(_OURS):

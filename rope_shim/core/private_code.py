@@ -7,7 +7,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,7 +28,7 @@ def load_file(name: str, path: str) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None:
             raise ImportError(f"cannot load {path}")
-        sys.meta_path.append(_Beside(path))
+        _BESIDE.offer(path)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])
@@ -60,10 +60,21 @@ def _imported_by(file: Path) -> Iterator[str]:
 
 
 class _Beside:
-    """The last finder, and only for those names, so the folder hides nothing from the host."""
+    """The last finder, and only for those names, so a folder hides nothing from the host."""
 
-    def __init__(self, path: str) -> None:
-        self._folder, self._names = str(Path(path).parent), set(_neighbours(path))
+    def __init__(self) -> None:
+        self._files: dict[str, Path] = {}
+
+    def offer(self, path: str) -> None:
+        for name, file in _neighbours(path).items():
+            if not self._files.setdefault(name, file).samefile(file):
+                raise ImportError(f"{file} has the name of {self._files[name]}, so rename one")
+        if self not in sys.meta_path:
+            sys.meta_path.append(self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [self._folder]) if name in self._names else None
+        file = self._files.get(name)
+        return file and importlib.util.spec_from_file_location(name, file)
+
+
+_BESIDE = _Beside()

@@ -66,5 +66,6 @@ def _read_text(path: Path) -> str:
         raise ConfigError(f"{path}: larger than the limit of 1 MB")
     try:
         return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    except UnicodeError as error:
-        raise ConfigError(f"{path}: not UTF-8 text: {error}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: not UTF-8 text") from None

@@ -83,6 +83,13 @@ def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path)
 
 
 @pytest.mark.commands
+def test_the_flag_that_the_shim_gives_back_is_read(tmp_path):
+    flag = ("--rope-scaling", '{"rope_type": "linear", "factor": 2.0}')
+    _, report = report_of("0.13.0", folder_with(tmp_path, LLAMA), *flag)
+    assert (report["ropes"][0]["type"], report["max_model_len"]) == ("linear", 8192)
+
+
+@pytest.mark.commands
 def test_a_setting_that_nothing_reads_is_unchecked_and_strict_exits_1(tmp_path):
     code, report = report_of(
         "0.13.0", folder_with(tmp_path, {**LLAMA, "rope_twist": 3}), "--strict"
@@ -134,6 +141,7 @@ def test_a_drafts_patches_are_named_and_a_checkpoint_without_it_is_not_right(tmp
         ('{"text_config": {"num_hidden_layers": 1e9}}', [], "num_hidden_layers in the config"),
         ("{}", ["--hf-overrides", '{"n_routed_experts": 1e9}'], "over the limit of 16,384"),
         ("{}", ["--max-model-len", "999999999999"], "over the limit"),
+        ("{}", ["--max-model-len", "0"], "a positive number"),
         ("{}", ["--hf-overrides", "{"], "--hf-overrides is not valid JSON"),
         ("{}", ["--plot", "error.txt"], "ends in .png"),
     ],

@@ -66,6 +66,7 @@ def test_however_it_was_saved(load, content):
             "".join(f'[patches."s.{n}"]\n' for n in range(201)), 1, "limit of 200", id="patches"
         ),
         (NEW, 1, "lacks requires"),
+        (b"\n# caf\xe9\n", 2, "not UTF-8"),
     ],
 )
 def test_a_broken_config_names_the_file_the_line_and_the_cause(load, content, line, cause):
@@ -78,8 +79,6 @@ def test_a_broken_config_names_the_file_the_line_and_the_cause(load, content, li
 def test_a_file_that_cannot_be_a_config_is_refused(load, tmp_path):
     with pytest.raises(ConfigError, match="1 MB"):
         load("#" * 1_000_001)
-    with pytest.raises(ConfigError, match="not UTF-8"):
-        load(b"\n# caf\xe9")
     with pytest.raises(ConfigError, match="nested beyond"):
         load("a = " + "[{a=" * 100_000)
     with pytest.raises(ConfigError, match="No such file"):

@@ -52,3 +52,13 @@ def test_a_neighbour_that_does_not_parse_fails_only_that_patch(apart):
     apart.write("ours/maths.py", "def (")
     assert fingerprint(apart)
     assert apart.output(f"{SCALE}; print(states()['site.gain'])").split() == ["5", "failed"]
+
+
+def test_two_neighbours_of_one_name_are_not_confused(apart):
+    apart.add_patch("site.other", "")
+    apart.config.write_text(apart.config.read_text().replace("site.other.py", "theirs/fix.py"))
+    apart.write("theirs/fix.py", FIX)
+    apart.write("theirs/maths.py", "gain = lambda: 3")
+    process = apart.run(SCALE)
+    assert process.stdout.strip() == "10"
+    assert "so rename one" in process.stderr

@@ -88,6 +88,14 @@ def test_floats_cast_to_integers_are_named_and_the_patch_prevents_it():
         assert "floats were cast" in said_of(checkpoints.ernie, more=everything)
 
 
+def test_a_stray_shard_does_not_hide_the_stored_types(tmp_path):
+    from rope_shim.patches.mtp.unquantised import _stored_types
+
+    save_file({"mtp.fc.weight": torch.zeros(1)}, tmp_path / "model.safetensors")
+    (tmp_path / "left-over.safetensors").write_bytes(b"cut")
+    assert _stored_types(str(tmp_path), None) == {"mtp.fc.weight": "F32"}
+
+
 def test_a_layer_that_is_really_quantised_stays_so():
     from rope_shim.patches.mtp.unquantised import is_stored_plain
 

@@ -39,6 +39,12 @@ def check_length(length: float, what: str = "a context") -> None:
         raise BadInput(f"{what} of {length:,.0f} is over the limit of {LONGEST_CONTEXT:,}")
 
 
+def check_asked_length(length: float | None) -> None:
+    if length is not None and length < 1 and length != -1:  # which is `auto`
+        raise BadInput("--max-model-len must be a positive number of tokens")
+    check_length(length or 0, "--max-model-len")
+
+
 def check_table(settings: Mapping[str, Any], length: int | None) -> None:
     factor, trained = settings.get("factor", 1), settings.get("original_max_position_embeddings")
     if factor > MAX_FACTOR:

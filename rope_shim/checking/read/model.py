@@ -30,7 +30,7 @@ class Model:
         model = cls(file_name, files.read_json(path), line)
         limits.check_document(model.document, "the config")
         limits.check_document(line.overrides, "--hf-overrides")
-        limits.check_length(line.options.get("max_model_len") or 0, "--max-model-len")
+        limits.check_asked_length(line.options.get("max_model_len"))
         length = rope_settings.read_length(model.text)
         for settings in rope_settings.read_ropes(model.text).values():
             limits.check_table(settings, length)

@@ -11,6 +11,7 @@ from unittest import mock
 
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.core.packages import locate
+from rope_shim.patches.config.rope_scaling_flag import DEST
 
 # These reach vLLM's `ModelConfig` as they are, if the line changes them.
 _PASSED_ON = (
@@ -45,9 +46,8 @@ def read(model: str, flags: Sequence[str]) -> ServeLine:
     }
     if not isinstance(changed.get("hf_overrides", {}), dict):
         raise BadInput("--hf-overrides is not a JSON object")
-    if "rope_scaling" in changed and "rope_scaling" not in usual:  # the shim's own flag
-        scaling = changed.pop("rope_scaling")
-        changed["hf_overrides"] = {**changed.get("hf_overrides", {}), "rope_scaling": scaling}
+    if DEST in given:  # the shim's own `--rope-scaling`
+        changed["hf_overrides"] = {**changed.get("hf_overrides", {}), "rope_scaling": given[DEST]}
     config_format = given.get("config_format") or "auto"
     return ServeLine(
         changed,

@@ -13,7 +13,7 @@ from typing import Any
 from rope_shim.core.swaps import Function, Target
 
 FLAG, KEY = "--rope-scaling", "rope_scaling"
-_DEST = "rope_scaling_override"  # a launcher's own flag has the usual name, and its own meaning
+DEST = "rope_scaling_override"  # a launcher's own flag has the usual name, and its own meaning
 
 
 def apply(target: Target) -> None:
@@ -26,9 +26,9 @@ def apply(target: Target) -> None:
 
     @target.wrap("EngineArgs.from_cli_args")
     def as_override(original: Function, cls: Any, args: Any) -> Any:
-        if _DEST in vars(args):
+        if DEST in vars(args):
             args = copy.copy(args)
-            args.hf_overrides = {**(args.hf_overrides or {}), KEY: getattr(args, _DEST)}
+            args.hf_overrides = {**(args.hf_overrides or {}), KEY: getattr(args, DEST)}
             target.acted(changes_keys=False)
         return original(cls, args)
 
@@ -42,6 +42,6 @@ def _parse(parser: Any, parse: Function, args: Any = None, namespace: Any = None
         said = f"The same as --hf-overrides '{{\"{KEY}\": ...}}'. Added by rope-shim."
         unless_given = argparse.SUPPRESS
         parser.add_argument(
-            FLAG, dest=_DEST, metavar="JSON", type=json.loads, default=unless_given, help=said
+            FLAG, dest=DEST, metavar="JSON", type=json.loads, default=unless_given, help=said
         )
     return parse(args, namespace)

@@ -50,7 +50,7 @@ def _is_stored_quantised(spec: Any) -> bool:
 
 def _stored_types(model: str, revision: str | None) -> dict[str, str]:
     """From the headers of the files that the target has just loaded. It opens no connection."""
-    from safetensors import safe_open
+    from safetensors import SafetensorError, safe_open
 
     folder = Path(model)
     if not os.path.isdir(model):
@@ -61,7 +61,8 @@ def _stored_types(model: str, revision: str | None) -> dict[str, str]:
             folder = Path(found).parent if isinstance(found, str) else folder
     types = {}
     for path in folder.glob("*.safetensors"):
-        with safe_open(path, "pt") as file:
+        # A broken file is a stray one, or the target would not have loaded.
+        with suppress(SafetensorError), safe_open(path, "pt") as file:
             types.update({name: file.get_slice(name).get_dtype() for name in file.keys()})  # noqa: SIM118
     return types
 

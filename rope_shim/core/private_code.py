@@ -74,7 +74,7 @@ class _Beside:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         file = self._files.get(name)
-        return file and importlib.util.spec_from_file_location(name, file)
+        return importlib.util.spec_from_file_location(name, file) if file else None
 
 
 _BESIDE = _Beside()

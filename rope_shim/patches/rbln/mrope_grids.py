@@ -77,9 +77,13 @@ def _dealing_grids(
 
 
 def _through_model(original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
-    if "_with_own_grids" not in vars(model):
+    """The dealer is out of sight meanwhile, so that nothing further in deals a second time."""
+    if (deal := vars(model).pop("_with_own_grids", None)) is None:
         return original(model, *args, **kwargs)
-    return model._with_own_grids(partial(original, model), *args, **kwargs)
+    try:
+        return deal(partial(original, model), *args, **kwargs)
+    finally:
+        vars(model)["_with_own_grids"] = deal
 
 
 def _shares(grids: Any, prompts: list[torch.Tensor], token: int, merge: int) -> Iterator[slice]:

@@ -65,7 +65,7 @@ def through_processor(architecture, family):
 
 def through_builder(architecture, like):
     config, found = media.toy_config(like), {}
-    prompts = {
+    composed = {
         name: (prompts.compose(config, parts), parts)
         for name, parts in families.prompts(["image"]).items()
     }
@@ -77,7 +77,7 @@ def through_builder(architecture, like):
     config.model_type = {"Ernie": "ernie4_5_moe_vl", "KeyeV": "KeyeVL1_5"}.get(
         architecture[:5], like
     )
-    for name, (prompt, parts) in prompts.items():
+    for name, (prompt, parts) in composed.items():
         found[name] = numbered(architecture, config, prompt, parts)
     return {"config": {"model_type": "qwen2_vl", **media.IDS}, "prompts": found}
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 
 import rope_shim
 from rope_shim.cli import terminal
 from rope_shim.cli.common import heading, missing_package, print_left_out, report_problems
+from rope_shim.core.errors import describe
 from rope_shim.core.fingerprint import fingerprint
-from rope_shim.core.plan import make_plan
+from rope_shim.core.plan import Prediction, make_plan
 from rope_shim.core.settings import Settings
 
 
@@ -22,6 +25,7 @@ def run(options: argparse.Namespace) -> int:
     plan = make_plan(Settings.read())
     predictions = list(plan.predictions.values())
     problems = [*plan.problems, *(f"{d.patch.id}: {d.reason}" for d in predictions if d.moved)]
+    problems += filter(None, map(_why_unloadable, predictions))
     pth_was_read = rope_shim._place() is not None
     if options.json:
         terminal.print_json(
@@ -52,3 +56,21 @@ def run(options: argparse.Namespace) -> int:
             )
     report_problems([*plan.notes, *problems])
     return 1 if problems else 0
+
+
+def _why_unloadable(prediction: Prediction) -> str:
+    patch = prediction.patch
+    if patch.is_shipped or not prediction.active:
+        return ""
+    from rope_shim.harness.switches import switched_off
+
+    try:
+        # It may import what it hooks, and would then be applied while it is half loaded.
+        with switched_off("all"), redirect_stdout(sys.stderr):
+            module = patch.load()
+    except (Exception, SystemExit) as error:
+        return f"{patch.id} cannot be loaded: {describe(error)}"
+    for function in map(patch.function_for, prediction.modules):
+        if not callable(getattr(module, function, None)):
+            return f"{patch.id} cannot be loaded: {patch.module} has no function `{function}`"
+    return ""

@@ -15,7 +15,7 @@ from rope_shim.core.errors import printable
 _RED, _GREEN, _YELLOW, _BOLD, _DIM = "31", "32", "33", "1", "2"
 _COLOURS = {
     **dict.fromkeys(("will-apply", "fixed", "right"), _GREEN),
-    **dict.fromkeys(("conditional", "opt-in", "optional"), _YELLOW),
+    **dict.fromkeys(("conditional", "opt-in", "optional", "no probe", "untried"), _YELLOW),
     **dict.fromkeys(("off", "stood-down", "not needed"), _DIM),
     **dict.fromkeys(("still wrong", "made worse", "crashed", "hung", "wrong"), _RED),
 }

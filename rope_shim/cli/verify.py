@@ -152,5 +152,5 @@ def _brief(result: dict[str, Any], side: str) -> str:
 def _note(result: dict[str, Any]) -> str:
     if result["verdict"] in (verdict.OPT_IN, verdict.OPTIONAL):
         return str(result["turn_on"] or "")
-    telling = result["verdict"] in (verdict.FIXED, result["before"]["outcome"])
+    telling = result["verdict"] in (verdict.FIXED, verdict.UNTRIED, result["before"]["outcome"])
     return str(result["before" if telling else "after"]["detail"])

@@ -14,6 +14,7 @@ from rope_shim.core.errors import NotApplicable, describe
 from rope_shim.core.patch import Patch
 
 RIGHT, WRONG, ABSENT, CRASHED, HUNG = "right", "wrong", "absent", "crashed", "hung"
+HAS_NO_PROBE = "the patch has no probe"
 LIMIT = 5e-3  # ten times the noise of float32 angles at position 32,000
 
 
@@ -75,7 +76,7 @@ def probe_of(patch: Patch) -> Probe:
     """A private patch brings its own. Ours lie apart, so that no server loads them."""
     if not patch.is_shipped:
         if not hasattr(module := patch.load(), "probe"):
-            raise NotApplicable("the patch has no probe")
+            raise NotApplicable(HAS_NO_PROBE)
         return cast(Probe, module.probe)
     prefix, name = patch.module.split(".")[-2:]
     return cast(Probe, getattr(importlib.import_module(f"rope_shim.probing.probes.{prefix}"), name))

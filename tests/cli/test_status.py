@@ -48,6 +48,34 @@ def test_a_bad_setting_exits_1_and_the_json_still_parses(site, variable):
     assert "nonsense" in json.loads(process.stdout)["problems"][0]
 
 
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (None, "FileNotFoundError"),
+        ("def (", "SyntaxError"),
+        ("import no_such_helper", "no_such_helper"),
+        ("print('chatter'); raise SystemExit(0)", "SystemExit"),
+        ("def aply(target): pass", "no function `apply`"),
+    ],
+)
+def test_a_private_patch_that_cannot_be_loaded_exits_1_unless_it_is_off(site, source, cause):
+    file = site.write("site.double.py", source or "")
+    if source is None:
+        file.unlink()
+    process = site.cli("status", "--json")
+    (problem,) = json.loads(process.stdout)["problems"]
+    assert process.returncode == 1
+    assert "site.double" in problem
+    assert cause in problem
+    assert site.cli("status", ROPE_SHIM_DISABLE="site.double").returncode == 0
+
+
+def test_a_private_patch_may_import_what_it_hooks(site):
+    site.write("site.double.py", "import optimum.toy.layers\n" + wrapping("scale", "2 * y"))
+    process = site.cli("status", ROPE_SHIM_STRICT=1)
+    assert (process.returncode, process.stderr) == (0, "")
+
+
 def test_version_and_no_command(site):
     assert site.cli("--version").stdout == f"rope-shim {rope_shim.__version__}\n"
     assert site.cli().returncode == 2

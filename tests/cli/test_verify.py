@@ -44,6 +44,20 @@ def test_the_verdicts(site, fix, wanted, verdict, errors, code):
     assert (result["before"]["error"], result["after"]["error"]) == errors
 
 
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        (None, "no probe"),
+        ("from rope_shim.probing import NotApplicable as N; raise N('no such layer')", "untried"),
+    ],
+)
+def test_a_patch_that_was_not_tried_is_not_called_needless(site, body, verdict):
+    site.add_patch("site.fix", wrapping("scale", "2 * y") + (probe(body) if body else ""))
+    code, results = verify(site)
+    assert (code, results["site.fix"]["verdict"]) == (0, verdict)
+    assert results["mrope.yarn-ramp"]["verdict"] == "untried"  # there is no vLLM here
+
+
 def test_a_probe_that_crashes_or_hangs_does_not_stop_the_rest(site):
     troubles = {
         "raises": "1 / 0",

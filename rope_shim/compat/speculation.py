@@ -21,16 +21,26 @@ def attaching_function(module: ModuleType) -> str:
 
 
 def of_draft(model_config: Any, vllm_config: Any = None) -> Any:
-    """The speculative config, if this is the model config of its MTP or EAGLE draft."""
+    """The speculative config, if this is the model config of a draft whose loading is known."""
     spec: Any = getattr(vllm_config or serving.current_config(), "speculative_config", None)
     if getattr(spec, "draft_model_config", None) is not model_config or model_config is None:
         return None
     is_draft = model_config is not spec.target_model_config
-    return spec if is_draft and (is_mtp(spec) or str(spec.method).startswith("eagle")) else None
+    is_known = is_mtp(spec) or spec.method in ("eagle", "eagle3", "dflash", "draft_model")
+    return spec if is_draft and is_known else None
 
 
 def is_mtp(spec: Any) -> bool:
     return str(spec.method).endswith("mtp")
+
+
+def is_whole_model(spec: Any) -> bool:
+    """It reads tokens and not the target's states, and is given none of the target's parts."""
+    return bool(spec.method == "draft_model")
+
+
+def is_gemma4(spec: Any) -> bool:
+    return bool(spec.draft_model_config.hf_config.model_type == "gemma4_mtp")
 
 
 def shares_checkpoint(spec: Any) -> bool:
@@ -44,6 +54,8 @@ def shares_checkpoint(spec: Any) -> bool:
 def own_weights(spec: Any, names: Iterable[str]) -> list[str]:
     """Those of a checkpoint's weights that are the draft's, in any family's naming."""
     names = list(names)
+    if is_whole_model(spec) or is_gemma4(spec):
+        return names
     layers = spec.target_model_config.hf_text_config.num_hidden_layers
     own = mtp_weights(names, layers) if is_mtp(spec) or shares_checkpoint(spec) else []
     # Another checkpoint may be a whole model too, or else is nothing but the draft.

@@ -2,14 +2,16 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from rope_shim.core.errors import Refusal
-from rope_shim.harness import configs, speculating, world
+from rope_shim.harness import configs, models, speculating, world
 from rope_shim.harness.switches import switched, switched_off
+from rope_shim.patches.mtp import _complaints, _load_record
 from rope_shim.probing import NotApplicable
 from rope_shim.probing.fixtures import checkpoints
 from tests.patches.conftest import requires
@@ -112,11 +114,45 @@ def test_a_layer_that_is_really_quantised_stays_so():
 
 
 def test_an_unused_weight_is_named_unless_its_whole_layer_is_left_out():
-    from rope_shim.patches.mtp.audit import unused_weights
-
     names = [f"model.layers.{n}.{each}.weight" for n in (61, 62) for each in ("enorm", "other")]
-    assert unused_weights(names, {names[0]}) == [names[1]]
-    assert unused_weights(names, set()) == names
+    assert _complaints.unused_weights(names, {names[0]}) == [names[1]]
+    assert _complaints.unused_weights(names, set()) == names
+
+
+def complaints_of(model, write):
+    """Of a whole model as a draft for 32,768 tokens, whose loader does `write`."""
+    served = SimpleNamespace(max_model_len=2**15, hf_config=SimpleNamespace(model_type=""))
+    spec = SimpleNamespace(method="draft_model", draft_model_config=served)
+    spec.target_model_config, load = served, _load_record.Load(model, spec)
+    model.load_weights = lambda weights: [write(weight) for _, weight in weights]
+    with torch.no_grad():
+        _load_record._watch(load, lambda: model.load_weights([("weight", torch.ones(()))]))
+    _load_record._finish(load)
+    return [name for each in _complaints.about(load, None) for name in each.names or [each.text]]
+
+
+def holding(**parts):
+    return models.hollow(torch.nn.Module, **parts)
+
+
+@pytest.mark.parametrize(("filled", "missed"), [(32, []), (31, ["experts.w2_weight"])])
+def test_experts_that_are_written_at_once_may_be_padded(filled, missed):
+    model = holding(experts=holding(w2_weight=(padded := torch.nn.Parameter(torch.ones(32, 8, 8)))))
+    assert complaints_of(model, padded.data[:filled, :7, :7].copy_) == missed
+
+
+@pytest.mark.parametrize(("path", "is_short"), [("visual", False), ("language_model", True)])
+def test_a_towers_rope_needs_no_row_for_each_token(path, is_short):
+    model = holding(**{path: holding(cos_sin_cache=torch.ones(8192, 1))})
+    assert bool(complaints_of(model, torch.clone)) == is_short
+
+
+@pytest.mark.parametrize("borrows", [True, False])
+def test_a_layer_that_borrows_its_keys_needs_only_its_queries(borrows):
+    fused = holding(weight=torch.nn.Parameter(torch.ones(3, 8)), output_partition_sizes=[1] * 3)
+    attention = holding(qkv_proj=fused, k_norm=torch.nn.RMSNorm(8), is_kv_shared_layer=borrows)
+    missed = complaints_of(holding(attention=attention), fused.weight.data[:1].copy_)
+    assert len(missed) == (0 if borrows else 2)
 
 
 def test_strict_mode_refuses():

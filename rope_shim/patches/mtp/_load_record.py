@@ -144,7 +144,8 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
 
     def _note(self, place: Any, value: Any) -> None:
         if name := self._names.get(_address(place)):
-            self._load.written[name].add((place.storage_offset(), place.numel()))
+            parts = place.unbind() if place.ndim == 3 else [place]  # padding may part the experts
+            self._load.written[name] |= {(each.storage_offset(), each.numel()) for each in parts}
             is_matrix = torch.is_tensor(value) and "scale" not in name and place.ndim > 1
             if is_matrix and _is_wide_float(value) and not _is_wide_float(place):
                 self._load.narrowed.add(name)

@@ -11,17 +11,24 @@ Parts = set[tuple[int, int]]  # offsets and sizes
 # These have a sound default, or are worked out after loading.
 _OPTIONAL = re.compile(
     r"(^|\.)_?([qkv]|kv|prob)_(scale|zero_point)$|input_(global_)?scale|zero_point|g_idx|"
-    r"weight_shape|draft_id_to_target_id|mask_hidden|workspace|inv_freq|\.w(13|2)_bias$"
+    r"weight_shape|draft_id_to_target_id|mask_(hidden|embed)|workspace|inv_freq|\.w(13|2)_bias$"
 )
+_BORROWS = "is_kv_shared_layer"
 
 
 def unfilled(model: Any, written: Mapping[str, Parts]) -> list[str]:
     found = []
+    # These read an earlier layer's keys and values, and some releases build their own all the same.
+    borrowers = tuple(
+        f"{path}." for path, each in model.named_modules() if getattr(each, _BORROWS, False)
+    )
     for name, parameter in model.named_parameters():
         module = model.get_submodule(name.rpartition(".")[0])
         if parameter.numel() and _is_needed(name, parameter, module):
             parts = written.get(name)
-            if not parts or _has_gap(name, parameter, module, parts):
+            if name.startswith(borrowers):
+                found += [name] * (not parts and "k_norm" not in name)
+            elif not parts or _has_gap(name, parameter, module, parts):
                 found.append(name)
     return found
 
@@ -43,13 +50,15 @@ def _is_needed(name: str, parameter: Any, module: Any) -> bool:
 
 
 def _has_gap(name: str, parameter: Any, module: Any, parts: Parts) -> bool:
-    """One of a fused layer's matrices, or one expert. Padding is no gap."""
+    """One of a fused layer's matrices, or of an expert's. Padding is no gap."""
     if not name.endswith("weight"):
         return False
     if len(getattr(module, "output_partition_sizes", ())) > 1:
         return bool(sum(size for _, size in parts) < parameter.numel())
     if parameter.ndim == 3 and re.search(r"\.w(13|2)_", name):
-        each = parameter.stride(0)
-        experts = {n for at, size in parts for n in range(at // each, (at + size - 1) // each + 1)}
-        return len(experts) < len(parameter)
+        each, filled = parameter.stride(0), [0.0] * len(parameter)
+        for at, size in parts:
+            for expert in (experts := range(at // each, (at + size - 1) // each + 1)):
+                filled[expert] += size / len(experts)
+        return not min(filled) > 0.75 * max(filled)  # one of its two matrices would be a half
     return False

@@ -1,0 +1,1 @@
+"""Why a layer's scores differ from their due."""

@@ -9,9 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rope_shim.checking.result import NotCompared
-from rope_shim.core.errors import describe
+from rope_shim.core.errors import describe, describe_whole
 
-_ABOUT_A_ROPE = re.compile(r"(?<![a-z])m?rope(?!_shim|-shim|r)|rotary|yarn", re.IGNORECASE)
+# Not this package's name, nor that of a whole model such as `bert_with_rope`.
+_ABOUT_A_ROPE = re.compile(r"(?<![a-z])(?<!with_)m?rope(?![_-]shim|r)|rotary|yarn", re.IGNORECASE)
+_ABOUT_THE_MACHINE = re.compile(
+    r"\b(cuda|rocm|cpu|gpu|platform|device|kernels?|backends?|capability|triton|memory)\b|_C\b|"
+    r"_OpNamespace|tokenizer|supported dtypes",
+    re.IGNORECASE,
+)
 
 
 class RopeFailure(Exception):
@@ -19,7 +25,9 @@ class RopeFailure(Exception):
 
     def __init__(self, error: Exception) -> None:
         super().__init__(cause_of(error))
-        self.out_of_range = bool(re.search("out of (range|bounds)", str(error)))
+        self.out_of_range = bool(
+            re.search("(?<!list )(?<!tuple )index.* out of (range|bounds)", str(error))
+        )
 
 
 def cause_of(error: Exception) -> str:
@@ -27,6 +35,13 @@ def cause_of(error: Exception) -> str:
     if callable(details):
         error = details()[0].get("ctx", {}).get("error", error)
     return describe(error)[:300]
+
+
+def is_this_machines(error: Exception) -> bool:
+    """Whether it may only be for want of the server's device, kernels or tokenizer."""
+    is_a_lack = isinstance(error, (ImportError, MemoryError, OSError))
+    said = re.sub(r"\S*/\S*", "", describe_whole(error))  # a path may hold any word
+    return is_a_lack or "triton" in type(error).__module__ or bool(_ABOUT_THE_MACHINE.search(said))
 
 
 @contextmanager
@@ -41,7 +56,7 @@ def blamed(step: str) -> Iterator[None]:
         theirs = [frame for frame in frames if "rope_shim" not in Path(frame.filename).parts]
         places = [f"{'/'.join(Path(each.filename).parts[-2:])} {each.name}" for each in theirs]
         said = [cause_of(error), *places, *(frame.line or "" for frame in theirs[-1:])]
-        is_this_machines = isinstance(error, ImportError) or "triton" in type(error).__module__
-        if any(map(_ABOUT_A_ROPE.search, said)) and not is_this_machines:
+        is_missing = isinstance(error, ImportError) or "triton" in type(error).__module__
+        if any(map(_ABOUT_A_ROPE.search, said)) and not is_missing:
             raise RopeFailure(error) from error
         raise NotCompared(f"vLLM could not {step} here: {cause_of(error)}") from error

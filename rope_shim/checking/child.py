@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import importlib
+from pathlib import Path
 from typing import Any
 
 from rope_shim.checking.read.limits import BadInput
+from rope_shim.core.errors import describe
 from rope_shim.harness.process import Send
 
 
 def run(request: dict[str, Any], send: Send) -> None:
-    importlib.import_module("vllm.config")  # before torch, as in a server
-    importlib.import_module("vllm.platforms")
+    try:
+        importlib.import_module("vllm.config")  # before torch, as in a server
+        importlib.import_module("vllm.platforms")
+    except Exception as error:
+        return send(bad_install=f"vLLM cannot be imported: {describe(error)}")
     from rope_shim.checking.report import report_on
 
     try:
-        send(**report_on(request, lambda step: send(progress=step)))
+        words, folder = request["words"], Path(request["folder"])
+        send(**report_on(words, folder, lambda step: send(progress=step)))
     except BadInput as error:
         send(bad_input=str(error))

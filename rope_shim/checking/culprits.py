@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import rope_shim
 from rope_shim.bootstrap import ENGINE
@@ -15,14 +15,20 @@ from rope_shim.harness.switches import switched, switched_off
 Observe = Callable[[], Any]
 
 
+class BothWays(NamedTuple):
+    stock: Any
+    patched: Any
+    acted: list[str]
+    matter: list[str]  # the patches without which `patched` would change
+
+
 def with_acts(observe: Observe) -> tuple[Any, list[str]]:
     ENGINE.acts.start_model()
     seen = observe()
     return seen, [each["id"] for each in rope_shim.status()["patches"] if each["acted"]]
 
 
-def both_ways(observe: Observe, progress: Callable[[str], None]) -> tuple[Any, Any, list[str]]:
-    """What is seen stock and patched, and the patches without which the latter would change."""
+def both_ways(observe: Observe, progress: Callable[[str], None]) -> BothWays:
     progress("with rope-shim")
     patched, acted = with_acts(observe)
     progress("on stock vLLM")
@@ -34,7 +40,7 @@ def both_ways(observe: Observe, progress: Callable[[str], None]) -> tuple[Any, A
         with switched_off(patch_id):
             if len(acted) == 1 or observe() != patched:
                 matter.append(patch_id)
-    return stock, patched, matter
+    return BothWays(stock, patched, acted, matter)
 
 
 def switches_that_cure(observe: Observe) -> list[str]:

@@ -2,45 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import asdict
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rope_shim.checking import culprits
+from rope_shim.checking import blame, culprits
 from rope_shim.checking.differences import DIFFERENCES
-from rope_shim.checking.draft.comparison import check_draft, verdict_with_draft
-from rope_shim.checking.draft.loading import Draft
-from rope_shim.checking.read import serve_line
+from rope_shim.checking.draft.comparison import Draft, DraftCheck, check_draft
+from rope_shim.checking.draft.request import Request
+from rope_shim.checking.read import rope_settings, serve_line, speculators
 from rope_shim.checking.read.model import Model
-from rope_shim.checking.result import Comparison
+from rope_shim.checking.read.serve_line import ServeLine
+from rope_shim.checking.result import DRAFT, Comparison, Fault, NotCompared, Result
+from rope_shim.checking.scores import memory, trainers
 from rope_shim.checking.scores.comparison import ModelComparison
-from rope_shim.checking.scores.miniature import Miniature
+from rope_shim.checking.scores.miniature import Miniature, Refused
 from rope_shim.compat import features
+from rope_shim.core.errors import describe_whole
 from rope_shim.harness import vendors, world
 
+Progress = Callable[[str], None]
+_TOWER = re.compile(r"(vision|visual|image|video|audio|speech|talker)\w*(config|encoder)|visual")
 
-def report_on(request: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+
+def report_on(words: Sequence[str], folder: Path, progress: Progress) -> dict[str, Any]:
     vendors.register_ropes()
     vendors.keep_tables_on_cpu()
-    with world.alone_on_cpu() as vllm_config:
-        line = serve_line.read(request["model"], request["flags"])
-        model = Model.read(request["model"], line, features.prefers_mistral_format())
-        progress("building a miniature in transformers")
-        miniature = Miniature(model, Path(request["folder"]))
-        comparison = ModelComparison(miniature, vllm_config)
-        stock, patched, matter = culprits.both_ways(
-            comparison.run, lambda how: progress(f"running the miniature {how}")
-        )
-        cures = culprits.switches_that_cure(comparison.run) if patched.faults else []
-        progress("looking at the draft")
-        draft = check_draft(request["model"], miniature, vllm_config)
+    with world.alone_on_cpu() as bare_config:
+        line = serve_line.read(words)
+        return {"model": line.model, **judge(line, folder, bare_config, progress)}
+
+
+def judge(line: ServeLine, folder: Path, bare_config: Any, progress: Progress) -> dict[str, Any]:
+    model = Model.read(line, features.prefers_mistral_format())
+    if for_target := speculators.line_for_target(model):
+        model = Model.read(for_target, features.prefers_mistral_format())
+    progress("building a miniature in transformers")
+    miniature = Miniature(model, folder, bare_config)
+    draft, left_out = _whole_line(miniature, progress)
+    comparison = ModelComparison(miniature)
+    found = culprits.both_ways(comparison.run, lambda how: progress(f"running the miniature {how}"))
+    cures = culprits.switches_that_cure(comparison.run) if found.patched.faults else []
+    saved = 0
+    with suppress(NotCompared, blame.RopeFailure):
+        saved = memory.bytes_saved(miniature) if memory.CUTTER in found.acted else 0
+
+    stock = _with(found.stock, draft.stock if draft else Draft())
+    patched = _with(found.patched, draft.patched if draft else Draft())
     sides = {"stock": stock, "patched": patched}
+    on_stock = [each for each in stock.unchecked if each not in patched.unchecked]
+    reasons = [*patched.unchecked, *(f"on stock vLLM, {each}" for each in on_stock)]
     return {
-        **{
-            side: verdict_with_draft(result.verdict, draft.sides.get(side), bool(line.speculative))
-            for side, result in sides.items()
-        },
+        **{side: result.verdict for side, result in sides.items()},
         "comparison": patched.method,
         "max_model_len": miniature.served_length,
         "positions": miniature.positions,
@@ -55,16 +71,54 @@ def report_on(request: dict[str, Any], progress: Callable[[str], None]) -> dict[
             for layer, spec in miniature.specs.items()
             if layer in patched.ropes
         ],
-        "faults": {
-            side: list(map(asdict, result.faults + draft.sides.get(side, Draft()).faults))
-            for side, result in sides.items()
-        },
+        "faults": {side: list(map(asdict, result.faults)) for side, result in sides.items()},
         "cures": cures,
-        "patches": [*matter, *draft.patches],
-        "mtp": {side: each.missed for side, each in draft.sides.items()} or None,
-        "unchecked_because": patched.unchecked,
-        "not_checked": [*patched.unchecked, *patched.left_out, *draft.left_out],
+        "patches": list(dict.fromkeys([*found.matter, *(draft.patches if draft else ())])),
+        "disagreements": trainers.disagreements(miniature),
+        "table_bytes_saved": saved,
+        "mtp": draft and {"stock": draft.stock.missed, "patched": draft.patched.missed},
+        "draft_compared": draft.compared if draft else (),
+        "unchecked_because": reasons,
+        "not_checked": [*reasons, *patched.left_out, *left_out, *_never_run(model, bool(draft))],
     }
+
+
+def _whole_line(miniature: Miniature, progress: Progress) -> tuple[DraftCheck | None, list[str]]:
+    """The draft, and what was left out. Raises `Refused` if the server would not start."""
+    request = Request(miniature.model, miniature.folder)
+    try:
+        config = request.config()
+    except Exception as error:
+        said = request.in_users_words(describe_whole(error))
+        if re.search("same vocab", said):  # vLLM's own test of whether a draft model fits
+            misfit = Draft(faults=(Fault(DRAFT, f"it does not fit the target: {said}"),))
+            return DraftCheck(misfit, misfit), []
+        if not blame.is_this_machines(error):
+            raise Refused(said) from None
+        why = f"vLLM could not make the engine's whole config here: {said}"
+        draft = DraftCheck.unchecked(why) if miniature.model.line.speculation else None
+        return draft, [f"whether the other flags go together: {why}"]
+    return check_draft(request, config, miniature, progress), []
+
+
+def _with(target: Result, draft: Draft) -> Result:
+    return replace(
+        target,
+        faults=target.faults + draft.faults,
+        unchecked=target.unchecked + draft.unchecked,
+        left_out=target.left_out + draft.left_out,
+    )
+
+
+def _never_run(model: Model, has_draft: bool) -> Iterator[str]:
+    parts = {**model.meant, **(model.meant.get("thinker_config") or {}), **model.document}
+    towers = (_TOWER.search(key) for key, each in parts.items() if isinstance(each, dict))
+    for kind in dict.fromkeys(found[1] or "visual" for found in towers if found):
+        yield f"the {kind} tower, and any rope in it"
+    if model.document.get("auto_map"):
+        yield "the model's remote code, which vLLM may need --trust-remote-code for"
+    if rope_settings.declares_mtp(model.text) and not has_draft:
+        yield "the MTP layers, since the line asks for no draft"
 
 
 def _as_json(found: Comparison | None) -> dict[str, Any]:

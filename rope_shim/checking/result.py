@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass, field
 
 MODEL, TABLE = "model", "table"
-THETA, PAIRING, WIDTH, SCALE, LENGTH, CRASH = "theta pairing width scale length crash".split()
+THETA, SCALING, PAIRING, WIDTH, SCALE = "theta scaling pairing width scale".split()
+LENGTH, CRASH, REFUSED, DRAFT, UNKNOWN = "length crash refused draft unknown".split()
 
 
 class NotCompared(Exception):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from rope_shim.checking.read import files
+from rope_shim.checking.read import hub, serve_line
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.model import Model
-from rope_shim.checking.read.serve_line import ServeLine
 from rope_shim.core.errors import ShimError
 from rope_shim.harness import process
 
@@ -20,21 +19,21 @@ _ALONE["TRITON_INTERPRET"] = "1"  # some models turn q and k in a kernel of thei
 _TIMEOUT = 600
 
 
-def refuse_early(model: str, flags: list[str], glimpsed: ServeLine) -> None:
-    """Raises `BadInput`, unless flags that only vLLM can read may name another file or setting."""
-    names = [flag.replace("_", "-") for flag in flags]
-    elsewhere = any(each.startswith(("--config", "--hf-config")) for each in names)
-    if not (elsewhere or (flags and files.is_hub_id(model))):
-        Model.read(model, glimpsed)
+def refuse_early(words: Sequence[str]) -> None:
+    """Raises `BadInput`, unless what only vLLM can read may name another file or setting."""
+    line = serve_line.glimpse(words)
+    flags = [word.replace("_", "-") for word in words]
+    elsewhere = any(each.startswith(("--config", "--hf-config")) for each in flags)
+    steered = line.source.is_remote and (len(words) > 1 or hub.MODELSCOPE in os.environ)
+    if line.model and not (elsewhere or steered or hub.REDIRECT in os.environ):
+        Model.read(line)
 
 
-def ask_vllm(model: str, flags: list[str], progress: Callable[[str], None]) -> dict[str, Any]:
-    variables = dict(_ALONE)
-    if files.is_hub_id(model) or flags:
-        variables["HF_HUB_OFFLINE"] = os.environ.get("HF_HUB_OFFLINE", "0")
+def ask_vllm(words: Sequence[str], progress: Callable[[str], None]) -> dict[str, Any]:
+    variables = {**_ALONE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
 
     async def ask(folder: str) -> Any:
-        job = {"model": model, "flags": flags, "folder": folder}
+        job = {"words": words, "folder": folder}
         async with process.start("rope_shim.checking.child", job, variables) as child:
             while "progress" in (event := await child.receive(_TIMEOUT)):
                 progress(event["progress"])
@@ -45,7 +44,9 @@ def ask_vllm(model: str, flags: list[str], progress: Callable[[str], None]) -> d
         with tempfile.TemporaryDirectory() as folder:
             answer: dict[str, Any] = asyncio.run(ask(folder))
     except (process.Hung, process.Died) as error:
-        raise ShimError(f"vLLM could not be asked: {error}") from None
+        raise ChildProcessError(str(error)) from None
     if "bad_input" in answer:
         raise BadInput(answer["bad_input"])
+    if "bad_install" in answer:
+        raise ShimError(answer["bad_install"])
     return answer

@@ -42,6 +42,17 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
 
 
+def describe_whole(error: BaseException) -> str:
+    """All its lines, as one. Of pydantic's errors, each field and its cause."""
+    details = getattr(error, "errors", None)
+    causes = [f"{type(error).__name__}: {error}"]
+    if callable(details):
+        causes = [
+            " ".join((*(f"{field}:" for field in each["loc"]), each["msg"])) for each in details()
+        ]
+    return " ".join("; ".join(causes).split()).removesuffix(":").replace("Value error, ", "")
+
+
 def printable(text: str) -> str:
     """Text from a file must not reach a terminal, a log or a plot as control characters."""
     return "".join(

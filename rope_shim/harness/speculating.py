@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import importlib
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from rope_shim.compat import speculation
 from rope_shim.compat.get_rope import private_cache
 from rope_shim.core.errors import NotApplicable, Refusal
 from rope_shim.core.log import logger
@@ -32,11 +34,7 @@ def server(
 ) -> Iterator[Server]:
     from safetensors.torch import save_file
 
-    if not (
-        locate(_LOADER)
-        and hasattr(importlib.import_module(_LOADER).BaseModelLoader, "load_weights")
-    ):
-        raise NotApplicable("this release has no common loader for drafts")
+    require_loader()
     with tempfile.TemporaryDirectory() as folder, world.alone_on_cpu(), torch.device("cpu"):
         save_file(dict(weights), Path(folder, "model.safetensors"))
         target = configs.parse_in(Path(folder), config, **{"dtype": "bfloat16", **options})
@@ -44,18 +42,19 @@ def server(
             yield Server(vllm_config, weights)
 
 
+def require_loader() -> None:
+    loader = locate(_LOADER) and importlib.import_module(_LOADER).BaseModelLoader
+    if not hasattr(loader, "load_weights"):
+        raise NotApplicable("this release has no common loader for drafts")
+
+
 @contextmanager
 def serving(target: Any, speculative: Mapping[str, Any]) -> Iterator[Any]:
     """vLLM's own configs for this target and `--speculative-config`, made current."""
     import vllm.config
     from vllm.distributed import get_tensor_model_parallel_world_size
-    from vllm.model_executor.model_loader.utils import get_model_architecture
-    from vllm.model_executor.models import registry
 
-    with ExitStack() as stack:
-        stack.enter_context(replaced(registry, "_run_in_subprocess", lambda job: job()))
-        # vLLM's loader leaves its own in place when it raises.
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+    with configs.in_this_process():
         parallel = vllm.config.ParallelConfig()
         parallel.tensor_parallel_size = get_tensor_model_parallel_world_size()
         given = {"num_speculative_tokens": 1, "method": _mtp_method(target), **speculative}
@@ -68,17 +67,70 @@ def serving(target: Any, speculative: Mapping[str, Any]) -> Iterator[Any]:
             speculative_config=spec,
             device_config=vllm.config.DeviceConfig(device="cpu"),
         )
-        world.prepare(config)
-        config.compilation_config.custom_ops = ["none"]
-        get_model_architecture(spec.draft_model_config)
-        stack.enter_context(vllm.config.set_current_vllm_config(config))
+    world.prepare(config)
+    config.compilation_config.custom_ops = ["none"]
+    with loading(config):
+        yield config
+
+
+@contextmanager
+def loading(config: Any) -> Iterator[None]:
+    """Lets the draft of this `VllmConfig` be loaded with no kernel."""
+    from vllm.config import set_current_vllm_config
+    from vllm.model_executor.model_loader.utils import get_model_architecture
+
+    with ExitStack() as stack:
+        stack.enter_context(configs.in_this_process())
+        # vLLM's loader leaves its own in place when it raises.
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        get_model_architecture(config.speculative_config.draft_model_config)
+        stack.enter_context(set_current_vllm_config(config))
         stack.enter_context(stubs.without_kernels())
         stack.enter_context(stubs.off_cuda("empty"))
         stack.enter_context(private_cache())
         loader = importlib.import_module(_LOADER)
         stack.enter_context(replaced(loader, "process_weights_after_loading", _nothing))
         stack.enter_context(replaced(gc, "collect", _nothing))  # each takes a second
-        yield config
+        yield
+
+
+def load(config: Any) -> Any:
+    from vllm.model_executor.model_loader import get_model
+
+    spec = config.speculative_config
+    if speculation.is_whole_model(spec) or speculation.is_gemma4(spec):
+        config = copy.copy(config)  # their proposers give them a config of their own
+        config.model_config = spec.draft_model_config
+        config.quant_config = config._get_quantization_config(
+            spec.draft_model_config, config.load_config
+        )
+    return get_model(vllm_config=config, model_config=spec.draft_model_config)
+
+
+def attach(config: Any, target: Any) -> Any:
+    """Loads an MTP or EAGLE draft with the proposer's own sharing."""
+    try:
+        importlib.import_module("vllm.compilation.backends")
+    except AttributeError:
+        raise NotApplicable("this release's proposer needs its compiled kernels") from None
+    if not locate("vllm.v1.spec_decode.eagle"):
+        runner = importlib.import_module("vllm.v1.worker.gpu.spec_decode.eagle.utils")
+        return runner.load_eagle_model(target, config)
+    config.compilation_config.cudagraph_capture_sizes = []
+    with _Unpinned():
+        proposer_class = importlib.import_module("vllm.v1.spec_decode.eagle").EagleProposer
+        proposer = proposer_class(config, torch.device("cpu"), None)
+    proposer.load_model(target)
+    return proposer.model
+
+
+def bare_target(vocabulary: int, width: int, dtype: torch.dtype) -> Any:
+    from vllm.model_executor.layers import vocab_parallel_embedding as layers
+
+    target = models.hollow(torch.nn.Module, model=torch.nn.Module())
+    target.model.embed_tokens = layers.VocabParallelEmbedding(vocabulary, width, params_dtype=dtype)
+    target.lm_head = layers.ParallelLMHead(vocabulary, width, params_dtype=dtype)
+    return target
 
 
 def int8_without_kernel() -> AbstractContextManager[None]:
@@ -118,52 +170,29 @@ class Server:
         self.config, self._weights = config, weights
 
     def load_draft(self) -> Any:
-        from vllm.model_executor.model_loader import get_model
-
-        draft = self.config.speculative_config.draft_model_config
-        return get_model(vllm_config=self.config, model_config=draft)
+        return load(self.config)
 
     def attach_draft(self) -> Any:
-        """With the proposer's own sharing."""
-        try:
-            importlib.import_module("vllm.compilation.backends")
-        except AttributeError:
-            raise NotApplicable("this release's proposer needs its compiled kernels") from None
-        target = self._target()
-        if not locate("vllm.v1.spec_decode.eagle"):
-            runner = importlib.import_module("vllm.v1.worker.gpu.spec_decode.eagle.utils")
-            return runner.load_eagle_model(target, self.config)
-        self.config.compilation_config.cudagraph_capture_sizes = []
-        with _Unpinned():
-            proposer_class = importlib.import_module("vllm.v1.spec_decode.eagle").EagleProposer
-            proposer = proposer_class(self.config, torch.device("cpu"), None)
-        proposer.load_model(target)
-        return proposer.model
+        return attach(self.config, self._target())
 
-    def complaints(self, load: Callable[[], Any]) -> str:
+    def complaints(self, loader: Callable[[], Any]) -> str:
         """What vLLM raises, or the shim warns of, as the draft loads."""
         heard: list[str] = []
         with replaced(logger, "warning", lambda text, *args: heard.append(text % args)):
             try:
-                load()
+                loader()
             except (ValueError, Refusal) as error:
                 heard.append(str(error))
         return " ".join(heard)
 
     def _target(self) -> Any:
-        from vllm.model_executor.layers import vocab_parallel_embedding as vocabulary
-
-        def part(kind: Any, ending: str) -> Any:
-            weight = next(each for name, each in self._weights.items() if name.endswith(ending))
-            module = kind(*weight.shape, params_dtype=weight.dtype)
-            module.weight.weight_loader(module.weight, weight)
-            return module
-
-        target = models.hollow(torch.nn.Module, model=torch.nn.Module())
-        target.model.embed_tokens = part(
-            vocabulary.VocabParallelEmbedding, "model.embed_tokens.weight"
+        embedding, head = (
+            next(each for name, each in self._weights.items() if name.endswith(ending))
+            for ending in ("model.embed_tokens.weight", "lm_head.weight")
         )
-        target.lm_head = part(vocabulary.ParallelLMHead, "lm_head.weight")
+        target = bare_target(len(embedding), embedding.shape[1], embedding.dtype)
+        for part, weight in ((target.model.embed_tokens, embedding), (target.lm_head, head)):
+            part.weight.weight_loader(part.weight, weight)
         return target
 
 

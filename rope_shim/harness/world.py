@@ -110,10 +110,11 @@ def alone_on_cpu() -> Iterator[Any]:
     from vllm.platforms import current_platform
 
     with ExitStack() as stack:
-        if not current_platform.is_out_of_tree():  # so that a GPU's machine gives the same answer
+        is_plugins = getattr(current_platform, "is_out_of_tree", lambda: False)()
+        if not is_plugins:  # so that a GPU's machine gives the same answer
             stack.enter_context(as_cpu_platform())
         # A vendor's patches go by the device's name.
-        for name in ("device_type", "device_name")[: 2 - current_platform.is_out_of_tree()]:
+        for name in ("device_type", "device_name")[: 2 - is_plugins]:
             stack.enter_context(replaced(type(current_platform), name, "cpu"))
         # That check prepares an engine, and some constructors set it off by copying the config.
         no_check = staticmethod(lambda config: None)
@@ -139,5 +140,7 @@ def prepare(vllm_config: Any) -> None:
     if vllm_config.cache_config is None:  # early releases have no default
         vllm_config.cache_config = CacheConfig(16, 0.9, 0, "auto")
     vllm_config.cache_config.enable_prefix_caching = False  # some models refuse it
+    if getattr(vllm_config.cache_config, "mamba_block_size", None):  # as vLLM has it without
+        vllm_config.cache_config.mamba_block_size = vllm_config.model_config.max_model_len
     if getattr(attention := getattr(vllm_config, "attention_config", None), _WORKSPACE, 1) is None:
         setattr(attention, _WORKSPACE, 1)  # a platform's check would choose it

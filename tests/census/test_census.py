@@ -34,5 +34,5 @@ def test_it_finds_two_known_defects_on_stock_and_not_with_the_shim():
     }
     found = run.observe("0.11.0", list(forms))
     for architecture, form in forms.items():
-        assert found["stock"][architecture][form][:2] == ["wrong", "theta"]
+        assert found["stock"][architecture][form][:2] == ["wrong", "scaling"]
         assert found["patched"][architecture][form] == RIGHT

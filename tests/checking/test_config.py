@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rope_shim.checking.read import files, rope_settings, spellings
+from rope_shim.checking.read.hub import Source
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.rope_settings import ALL_LAYERS
 from rope_shim.checking.read.spellings import TRAINED
@@ -120,4 +121,4 @@ def test_any_json_is_read_into_known_types_or_refused(document, overrides):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_byte_order_mark_is_no_obstacle(tmp_path, encoding):
     (tmp_path / "config.json").write_text(json.dumps(FLAT), encoding=encoding)
-    assert files.read_json(files.find_config(str(tmp_path))) == FLAT
+    assert files.read_json(files.find_config(Source(str(tmp_path)))) == FLAT

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from rope_shim import cli
+from rope_shim.checking import runner
 from tests import environments
 
 CONFIGS = Path(__file__).parents[1] / "checking" / "configs"
@@ -109,15 +110,25 @@ def test_mistrals_format(tmp_path):
 
 
 @pytest.mark.commands
-def test_a_drafts_patches_are_named_and_a_checkpoint_without_it_is_not_right(tmp_path):
-    glm = {**LLAMA, "architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe"}
-    model = folder_with(tmp_path, {**glm, "head_dim": 128, "num_nextn_predict_layers": 1})
-    names = {"weight_map": {"model.layers.0.input_layernorm.weight": "one.safetensors"}}
-    (model / "model.safetensors.index.json").write_text(json.dumps(names))
-    _, report = report_of("0.11.0", model)
-    assert "mtp.recycle-glm" in report["patches"]
-    assert report["mtp"]["patched"] == ["the checkpoint has no MTP weights"]
-    assert report["patched"] == "unchecked"
+def test_the_oldest_release_takes_a_containers_line_beside_a_private_patch(tmp_path):
+    (tmp_path / "own.py").write_text("def apply(target):\n    pass\n")
+    entry = 'version = 1\nsummary = "Ours"\nmodule = "own.py"\nrequires = { vllm = ">=0.6,<0.7" }\n'
+    entry += 'hooks = ["vllm.config"]\n'
+    (site := tmp_path / "site.toml").write_text(f'format = 1\n[patches."mtp.own"]\n{entry}')
+    model = folder_with(tmp_path, LLAMA)
+    process = check("0.6.6", "--model", model, "-tp", "2", ROPE_SHIM_CONFIG=site)
+    assert process.returncode == 0, process.stderr
+    assert "right, with or without rope-shim" in process.stdout
+    site.write_text("format = ")
+    process = check("0.6.6", model, ROPE_SHIM_CONFIG=site)
+    assert process.returncode == 1
+    assert "site.toml" in process.stderr
+
+
+def test_a_fault_of_checks_own_is_not_exit_1(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "refuse_early", lambda words: 1 / 0)
+    assert cli.main(["check", str(tmp_path)]) == 3
+    assert "check itself failed" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -30,3 +30,13 @@ def test_a_request_that_fills_a_cut_table_gives_stocks_tokens(engine):
     assert patched["tokens"] == stock["tokens"]
     assert patched["text is right"]
     assert patched["acceptance"] >= 0.8
+
+
+@pytest.mark.parametrize("kind", ["mtp", "eagle", "eagle3", "dflash", "draft_model", "gemma4"])
+def test_a_whole_draft_starts_in_strict_mode_and_one_that_lacks_a_matrix_does_not(engine, kind):
+    variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "ROPE_SHIM_STRICT": 1}
+    variables["PYTHONPATH"] = f"{SCRIPTS}:{ROOT}"
+    whole = engine.run("audited_drafts.py", [kind, True], **variables)
+    assert len(whole.get("tokens", ())) == 4, whole
+    lacking = engine.run("audited_drafts.py", [kind, False], **variables)
+    assert "loaded wrongly: nothing filled" in lacking.get("refused", ""), lacking

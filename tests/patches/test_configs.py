@@ -3,6 +3,7 @@
 import argparse
 import json
 import pickle
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -101,7 +102,9 @@ def test_a_theta_that_transformers_4_was_given_beats_the_one_that_it_carried_alo
     document = {**NEW, "rope_theta": beside, "transformers_version": "4.57.6"}
     assert seen(document)[1] == due
     assert (
-        read_ropes(Model("config.json", document, ServeLine()).text)["all layers"]["rope_theta"]
+        read_ropes(Model(Path("config.json"), document, ServeLine()).text)["all layers"][
+            "rope_theta"
+        ]
         == due
     )
 

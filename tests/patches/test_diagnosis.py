@@ -1,5 +1,7 @@
 """Faults planted in a real miniature are caught, and named rightly."""
 
+from pathlib import Path
+
 import pytest
 
 from rope_shim.checking.read.model import Model
@@ -44,8 +46,8 @@ PLANTED = {
 @pytest.fixture(scope="module")
 def comparison(tmp_path_factory):
     with world.alone_on_cpu() as config:
-        model = Model("config.json", QWEN3, ServeLine())
-        yield ModelComparison(Miniature(model, tmp_path_factory.mktemp("miniature")), config)
+        model = Model(Path("config.json"), QWEN3, ServeLine())
+        yield ModelComparison(Miniature(model, tmp_path_factory.mktemp("miniature"), config))
 
 
 def test_with_nothing_planted_the_whole_model_is_right(comparison):
@@ -53,14 +55,25 @@ def test_with_nothing_planted_the_whole_model_is_right(comparison):
     assert (result.verdict, result.method) == ("right", "model")
 
 
+def faults_with(comparison, *plants):
+    swaps = Swaps()
+    target = Target(features.rotary_module(), swaps, "planted", 0)
+    on_get_rope(target, lambda call: [plant(call) for plant in plants] and None)
+    try:
+        return comparison.run().faults
+    finally:
+        swaps.undo("planted")
+
+
 @pytest.mark.parametrize("cause", PLANTED)
 def test_a_planted_fault(comparison, cause):
     plant, layers, words = PLANTED[cause]
-    swaps = Swaps()
-    on_get_rope(Target(features.rotary_module(), swaps, "planted", 0), plant)
-    try:
-        (fault,) = comparison.run().faults
-    finally:
-        swaps.undo("planted")
+    (fault,) = faults_with(comparison, plant)
     assert (fault.cause, fault.layers) == (cause, layers)
     assert words in fault.detail
+
+
+@pytest.mark.parametrize("other", ["pairing", "scale", "width"])
+def test_of_two_faults_in_one_layer_neither_is_called_the_cause(comparison, other):
+    faults = faults_with(comparison, in_layer_one, PLANTED[other][0])
+    assert {fault.layers: fault.cause for fault in faults} == {("0", "2"): other, ("1",): "unknown"}

@@ -8,9 +8,10 @@ from unittest import mock
 import pytest
 
 import rope_shim
-from rope_shim.checking.draft.weight_names import unrecognised_weights
+from rope_shim.checking.draft import loading
 from rope_shim.compat import plugins
 from rope_shim.core.packages import locate
+from rope_shim.patches.mtp._load_record import Load
 from rope_shim.probing.fixtures import drafts
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
@@ -76,5 +77,5 @@ def test_the_vendors_copy_of_forward_carries_the_normed_state(draft):
 
 
 def test_the_matrix_is_not_reported_as_lost():
-    config = {"model_type": "glm_moe_dsa", "num_hidden_layers": 3, "num_nextn_predict_layers": 1}
-    assert unrecognised_weights(config, ["rot.weight"]) == []
+    load = Load(None, mock.Mock(method="mtp"), offered=["rot.weight"])
+    assert list(loading.of_rotation(load)) == []

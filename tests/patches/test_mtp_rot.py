@@ -8,7 +8,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rope_shim.checking.draft.weight_names import unrecognised_weights
 from rope_shim.harness.switches import switched
 from rope_shim.probing.fixtures import drafts
 from tests.patches import mtp_drafts
@@ -178,11 +177,3 @@ def test_the_hub_is_asked_only_about_a_checkpoint_that_has_the_matrix(monkeypatc
     else:
         assert "the hub is down" in capsys.readouterr().err
         assert_is_stock(rotated)
-
-
-def test_the_matrix_is_recognised_for_deepseeks_draft_alone():
-    config = {"model_type": "glm_moe_dsa", "num_hidden_layers": 3, "num_nextn_predict_layers": 1}
-    assert unrecognised_weights(config, ["rot.weight"]) == []
-    assert unrecognised_weights({**config, "model_type": "glm4_moe"}, ["rot.weight"]) == [
-        "rot.weight"
-    ]

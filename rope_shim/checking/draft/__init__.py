@@ -1,1 +1,1 @@
-"""A draft's rope, and where its weights go."""
+"""The draft that the serve line asks for: whether it fits its target, and how it loads."""

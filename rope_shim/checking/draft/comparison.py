@@ -1,99 +1,162 @@
-"""Decides which draft a serve line has, and checks it stock and patched."""
+"""Judges the draft, stock and patched."""
 
 from __future__ import annotations
 
-import json
-import tempfile
+import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rope_shim.checking import culprits
-from rope_shim.checking.draft import loading
-from rope_shim.checking.draft.loading import DRAFT, NO_WEIGHTS, Draft
-from rope_shim.checking.draft.weight_names import unrecognised_weights
-from rope_shim.checking.read import files, rope_settings
+from rope_shim.checking import blame, culprits
+from rope_shim.checking.draft import fit
+from rope_shim.checking.draft.loading import Loading
+from rope_shim.checking.draft.request import Request
 from rope_shim.checking.read.limits import BadInput
-from rope_shim.checking.result import Fault, NotCompared
-from rope_shim.checking.scores import shrinking
-from rope_shim.checking.scores.in_vllm import VllmModel
+from rope_shim.checking.read.weights import Weights
+from rope_shim.checking.result import DRAFT, REFUSED, Fault
 from rope_shim.checking.scores.miniature import Miniature
-from rope_shim.core import manifest
+from rope_shim.compat import speculation
+from rope_shim.core.errors import NotApplicable, describe_whole
 from rope_shim.core.patch import FIX
-from rope_shim.harness.switches import switched_off
+from rope_shim.core.plan import make_plan
+from rope_shim.core.settings import Settings
+from rope_shim.harness import speculating
+
+_READ_ALIKE = (
+    "auto",
+    "safetensors",
+    "fastsafetensors",
+    "instanttensor",
+    "runai_streamer",
+    "hf",
+    "pt",
+    "mistral",
+)
+_ABOUT_A_NAME = re.compile(
+    r"KeyError|no module or parameter|not (been )?(initiali[sz]ed|loaded)|missing"
+)
+_NEVER_COMPARED = "what the draft computes, and the values of its weights"
+
+
+@dataclass(frozen=True)
+class Draft:
+    missed: tuple[str, ...] | None = None  # weights and parameters; None if that is not known
+    faults: tuple[Fault, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class DraftCheck:
-    sides: dict[str, Draft] = field(default_factory=dict)  # empty if there is no draft
+    stock: Draft
+    patched: Draft
     patches: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()
+    compared: tuple[str, ...] = ()
+
+    @classmethod
+    def unchecked(cls, why: str) -> DraftCheck:
+        draft = Draft(unchecked=(f"the draft: {why}",))
+        return cls(draft, draft)
 
 
-def check_draft(name: str, miniature: Miniature, vllm_config: Any) -> DraftCheck:
-    model = miniature.model
-    speculative = dict(model.line.speculative or {})
-    method, left_out = str(speculative.get("method") or ""), []
-    if not (
-        speculative.get("model") or method.endswith("mtp") or rope_settings.declares_mtp(model.text)
-    ):
-        return DraftCheck()
-    if speculative and not (speculative.get("model") or method.endswith("mtp")):
-        return DraftCheck()  # n-grams, say
-    if not speculative:  # some faults show only from the second step
-        speculative["num_speculative_tokens"] = 2
-    holder, revision = speculative.get("model") or name, model.line.revision
-    if holder != name:
-        revision = speculative.get("revision")
-        speculative["model"] = _small_copy(holder, revision, miniature.folder)
-    else:
-        speculative.pop("model", None)
+def check_draft(
+    request: Request, config: Any, miniature: Miniature, progress: Callable[[str], None]
+) -> DraftCheck | None:
+    """`config` is the request's, with the patches on. None if the line has no draft."""
+    spec = config.speculative_config
+    draft = getattr(spec, "draft_model_config", None)
+    if draft is None or draft is spec.target_model_config:
+        return None
+    given = miniature.model.line.options.get("load_format", "auto")
     try:
-        names = files.weight_names(holder, revision)
+        speculating.require_loader()
+        if not speculation.of_draft(draft, config):
+            raise NotApplicable(f"how {spec.method} loads is not known to check")
+        if (load_format := getattr(given, "value", given)) not in _READ_ALIKE:
+            raise NotApplicable(f"check cannot read weights as --load-format {load_format} does")
+    except NotApplicable as reason:
+        return DraftCheck.unchecked(str(reason))
+    tensors: Weights | str
+    try:
+        tensors = request.add_weights(spec)
     except BadInput as error:
-        names, left_out = None, [f"the MTP weights: {error}"]
+        tensors = str(error)
 
-    def observe() -> Draft:
-        try:
-            target = VllmModel(vllm_config, miniature.parse(), miniature.positions)
-            with suppress(NotCompared):
-                target.build()
-            parsed = miniature.parse()  # afresh, since a constructor may change its config
-        except Exception:
-            return Draft(left_out=("the draft, since its target could not be built",))
-        found = loading.judge(parsed, target.ropes, speculative, names)
-        if names and found.missed is not None and holder == name:  # `rot.weight` has no layer
-            known = unrecognised_weights(model.meant, names) or ()
-            found = replace(found, missed=tuple(dict.fromkeys((*found.missed, *known))))
-        return found
-
-    patched, acted = culprits.with_acts(observe)
-    with switched_off("all"):
-        stock = observe()
-    shipped = manifest.builtin()
-    fixes = [each for each in acted if each.startswith("mtp.") and shipped[each].kind == FIX]
-    # What a patch changes in the draft's forward pass shows in neither its ropes nor its names.
-    cured = tuple(Fault(DRAFT, shipped[each].summary) for each in fixes if shipped[each].default)
-    sides = {"stock": replace(stock, faults=stock.faults + cured), "patched": patched}
-    return DraftCheck(sides, tuple(fixes), (*left_out, *patched.left_out))
+    found = culprits.both_ways(
+        lambda: _observe(request, miniature, tensors),
+        lambda how: progress(f"loading the draft {how}"),
+    )
+    stock, unseen = found.stock, _unseen(found, miniature)
+    if unseen and not stock.faults:
+        why = f"what the draft computes, which {', '.join(unseen)} changes (see verify)"
+        stock = replace(stock, unchecked=(*stock.unchecked, why))
+    compared = "where the draft's real loader puts its weights, and whether it fits the target"
+    return DraftCheck(
+        stock,
+        found.patched,
+        (*found.matter, *unseen),
+        (compared,) * (found.patched.missed is not None),
+    )
 
 
-def verdict_with_draft(of_target: str, draft: Draft | None, is_speculating: bool) -> str:
-    """A checkpoint with no MTP weights is wrong only for a server that asks for them."""
-    if draft is None or of_target == "wrong":
-        return of_target
-    if draft.missed == (NO_WEIGHTS,) and not is_speculating:
-        return "unchecked"
-    if draft.faults or draft.missed:
-        return "wrong"
-    return "unchecked" if is_speculating and draft.missed is None else of_target
+def _unseen(found: culprits.BothWays, miniature: Miniature) -> list[str]:
+    """The fixes that acted on the draft alone, and changed nothing that a load shows."""
+    patches = {each.id: each for each in make_plan(Settings.read()).active}
+    on_target = culprits.with_acts(lambda: _target(miniature))[1]
+    own = [each for each in found.acted if each not in (*on_target, *found.matter)]
+    return [each for each in own if patches[each].kind == FIX and patches[each].default]
 
 
-def _small_copy(model: str, revision: str | None, folder: Path) -> str:
-    """Only the config, with no code beside it. Its weights are never written, and take no room."""
-    document = shrinking.cleaned(files.read_json(files.find_config(model, revision)))
-    copy = Path(tempfile.mkdtemp(dir=folder), Path(model).name or "draft")
-    copy.mkdir()
-    (copy / "config.json").write_text(json.dumps({**document, "torch_dtype": "float32"}))
-    return str(copy)
+def _target(miniature: Miniature) -> tuple[Any, list[Any]]:
+    """Its model and ropes, as far as it can be built."""
+    with suppress(Exception):
+        model = miniature.in_vllm()
+        model.build()
+        return model.model, model.ropes
+    return None, []
+
+
+def _observe(request: Request, miniature: Miniature, tensors: Weights | str) -> Draft:
+    try:
+        config = request.config()
+    except Exception as error:
+        said = request.in_users_words(describe_whole(error))
+        if blame.is_this_machines(error):
+            return Draft(unchecked=(f"the draft: {said}",))
+        return Draft(faults=(Fault(REFUSED, said),))
+    target, ropes = _target(miniature)
+    misfits = fit.misfits(config.speculative_config, target)
+    faults = tuple(Fault(DRAFT, f"it does not fit the target: {each}") for each in misfits)
+    if isinstance(tensors, str):
+        return Draft(None, faults, (f"the draft's weights: {tensors}",))
+    loading = Loading(config, tensors.has_shapes)
+    left_out = [_NEVER_COMPARED]
+    left_out += ["the shapes and types of its weights: only their names are at hand"] * (
+        not tensors.has_shapes
+    )
+    try:
+        complaints = loading.complaints(ropes)
+    except Exception as error:
+        said = request.in_users_words(describe_whole(error))[:600]
+        if not _is_the_drafts(error, loading, tensors, target):
+            return Draft(None, faults, (f"the draft: vLLM could not load it here: {said}",))
+        return Draft(
+            (said,), (*faults, Fault(DRAFT, f"it raises at load: {said}")), (), tuple(left_out)
+        )
+    if loading.not_shared:
+        left_out.append(f"which embedding and head it ends up with: {loading.not_shared}")
+    missed = tuple(name for each in complaints for name in each.names)
+    return Draft(
+        missed, (*faults, *(Fault(DRAFT, each.text) for each in complaints)), (), tuple(left_out)
+    )
+
+
+def _is_the_drafts(error: Exception, loading: Loading, tensors: Weights, target: Any) -> bool:
+    """Whether a server would meet this error too."""
+    if isinstance(error, NotApplicable) or blame.is_this_machines(error):
+        return False
+    if not loading.is_built:
+        # Or else the family's constructor, or the format's, may be beyond the harness.
+        return target is not None and not loading.is_quantised
+    return tensors.has_shapes or bool(_ABOUT_A_NAME.search(describe_whole(error)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from rope_shim.checking.read import files, limits, mistral_format, rope_settings, spellings
@@ -16,18 +17,19 @@ _ABOUT_THE_WHOLE = ("architectures", "model_type")
 
 @dataclass(frozen=True)
 class Model:
-    file_name: str
+    path: Path
     document: Json  # as in that file
     line: ServeLine
 
     @classmethod
-    def read(cls, name: str, line: ServeLine, prefer_mistral: bool = False) -> Model:
+    def read(cls, line: ServeLine, prefer_mistral: bool = False) -> Model:
         """Raises `BadInput` for whatever is wrong at sight."""
+        source = replace(line.source, name=line.options.get("hf_config_path") or line.model)
+        given = line.options.get("config_format", "auto")
         path = files.find_config(
-            line.config_path or name, line.revision, line.config_format, prefer_mistral
+            source.redirected(), getattr(given, "value", given), prefer_mistral
         )
-        file_name = files.PARAMS if path.name == files.PARAMS else files.CONFIG
-        model = cls(file_name, files.read_json(path), line)
+        model = cls(path, files.read_json(path), line)
         limits.check_document(model.document, "the config")
         limits.check_document(line.overrides, "--hf-overrides")
         limits.check_asked_length(line.options.get("max_model_len"))
@@ -38,7 +40,7 @@ class Model:
 
     @property
     def is_mistrals(self) -> bool:
-        return self.file_name == files.PARAMS
+        return self.path.name == files.PARAMS
 
     @cached_property
     def meant(self) -> dict[str, Any]:
@@ -63,9 +65,11 @@ def _as_trained(document: Json) -> Json:
     if not (isinstance(stale, dict) and str(document.get("transformers_version")).startswith("4.")):
         return document
     stale = stale.get("full_attention", stale)
-    names = ("rope_theta", "partial_rotary_factor")
     clashes = [
-        name for name in names if name in stale and text.get(name) not in (None, stale[name])
+        name
+        for setting in ("rope_theta", "partial_rotary_factor")
+        for name in spellings.TOP_LEVEL[setting]
+        if setting in stale and text.get(name) not in (None, stale[setting])
     ]
     installed = (each.version for each in metadata.distributions(name="transformers"))
     if not (clashes and next(installed, "").startswith("4.")):

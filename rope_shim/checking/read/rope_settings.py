@@ -25,7 +25,7 @@ REQUIRED = {
 _OLD_TYPES = {"su": "longrope", "mrope": "default"}
 _KNOWN_ELSEWHERE = (
     "qk_rope_head_dim rotary_dim attn_rotary_emb rope_local_base_freq rope_interleave "
-    "ignore_keys_at_rope_validation"
+    "ignore_keys_at_rope_validation _rope_shim_acts"  # 0.2.0 left the last in configs
 ).split()
 _ROPY = re.compile(r"(?<![a-z])(m?rope|rotary|yarn|ntk)|temperature_tuning|logn_attn")
 _POSITIVE = (

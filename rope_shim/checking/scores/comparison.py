@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rope_shim.checking.blame import RopeFailure, blamed
+from rope_shim.checking.blame import RopeFailure
 from rope_shim.checking.read import rope_settings
 from rope_shim.checking.result import (
     CRASH,
     LENGTH,
     MODEL,
+    REFUSED,
     Comparison,
     Fault,
     NotCompared,
@@ -21,15 +22,15 @@ from rope_shim.checking.result import (
 from rope_shim.checking.scores import diagnosis, in_transformers, media_positions
 from rope_shim.checking.scores.in_vllm import VllmModel, read_weights
 from rope_shim.checking.scores.layers import Expected
-from rope_shim.checking.scores.miniature import Miniature
+from rope_shim.checking.scores.miniature import Miniature, Refused
 from rope_shim.checking.table.comparison import judge_tables
 
 
 class ModelComparison:
     """The right answers are worked out once. `run` builds vLLM's side afresh."""
 
-    def __init__(self, miniature: Miniature, vllm_config: Any) -> None:
-        self._miniature, self._vllm_config = miniature, vllm_config
+    def __init__(self, miniature: Miniature) -> None:
+        self._miniature = miniature
         self._specs, self._positions = miniature.specs, miniature.positions
         self._text = miniature.model.text
         self._readings: list[Expected] = []
@@ -40,14 +41,17 @@ class ModelComparison:
             self._no_model = str(reason)
 
     def run(self) -> Result:
-        if not self._specs:
-            return Result(unchecked=("any rope: the config has no rope settings",))
         model = None
         try:
-            with blamed("read the config"):
-                model = VllmModel(self._vllm_config, self._miniature.parse(), self._positions)
+            model = self._miniature.in_vllm()
+            if not self._specs:
+                return Result(unchecked=("any rope: the config has no rope settings",))
             model.build()
             result = self._by_model(model)
+            result = replace(result, faults=result.faults or self._past_the_table(model))
+        except Refused as refusal:
+            refused = dict.fromkeys(self._specs, Comparison(False, failure=refusal.cause))
+            return Result(MODEL, refused, (Fault(REFUSED, refusal.cause),))
         except RopeFailure as failure:
             fault = Fault(CRASH, str(failure))
             if failure.out_of_range:
@@ -64,6 +68,15 @@ class ModelComparison:
         if self._text.get("dual_chunk_attention_config"):
             result = replace(result, unchecked=(*result.unchecked, "dual chunk attention"))
         return result
+
+    def _past_the_table(self, model: VllmModel) -> tuple[Fault, ...]:
+        """Without a patch, vLLM may admit longer prompts than any that were tried."""
+        admitted = model.model_config.max_model_len
+        tables = (rope.cos_sin_cache for rope in model.ropes if hasattr(rope, "cos_sin_cache"))
+        rows = max(map(len, tables), default=admitted)
+        if admitted <= max(rows, self._miniature.served_length):
+            return ()
+        return (Fault(LENGTH, f"it admits {admitted:,} tokens, and has rows for {rows:,}"),)
 
     def _ask_transformers(self) -> None:
         reference = in_transformers.TransformersModel(self._miniature.small.meant)
@@ -95,11 +108,14 @@ class ModelComparison:
             result = self._by_table(model.ropes)
             return replace(result, left_out=(f"attention scores: {reason}", *result.left_out))
         ropes = {layer: self._of_layer_type(found, layer) for layer in self._specs}
-        if any(spec.kind == "longrope" for spec in self._specs.values()):
-            # One prompt cannot show a request's table leaking into the rest of its batch.
+        if any(spec.kind in ("longrope", "dynamic") for spec in self._specs.values()):
+            # One long prompt shows neither what a short one gets, nor a leak within a batch.
             table = self._by_table(model.ropes)
             if not found.faults and any(each.failure for each in table.ropes.values()):
                 return replace(table, unchecked=(), left_out=())
+            for layer, each in table.ropes.items():
+                differences = dict.fromkeys((*ropes[layer].differences, *each.differences))
+                ropes[layer] = replace(ropes[layer], differences=tuple(differences))
         # Without a setting that it ignores, transformers is no judge either way.
         faults = () if self._unread else found.faults
         return Result(MODEL, {} if self._unread and found.faults else ropes, faults, self._unread)

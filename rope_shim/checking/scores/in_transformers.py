@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import transformers
 
+from rope_shim.checking.causes.layer import on_axes
 from rope_shim.checking.differences import Expectation, alternatives
 from rope_shim.checking.read import spellings
 from rope_shim.checking.read.spellings import Json
@@ -49,7 +50,8 @@ def parse(document: Json) -> Any:
     config_class = model_class(document).config_class
     with _or_not_compared("read the config"):
         text = spellings.in_one_spelling(spellings.text_config(document))
-        if "type" in (text.get("rope_scaling") or ()) and not IS_OLD:  # Gemma 3 would skip it
+        needs_new_key = not IS_OLD or "gemma3" in config_class.model_type  # 4's Phi-3 refuses it
+        if "type" in (text.get("rope_scaling") or ()) and needs_new_key:
             text["rope_scaling"] = {
                 "rope_type": text["rope_scaling"]["type"],
                 **text["rope_scaling"],
@@ -114,17 +116,21 @@ class TransformersModel:
     def expect(self, specs: Mapping[str, Spec], positions: Sequence[int]) -> list[Expected]:
         """Its own reading of the config, then each set of deliberate differences."""
         axes = max((len(spec.get("mrope_section", ())) for spec in specs.values()), default=0)
-        where = layers.on_axes(positions, axes)
+        where = on_axes(positions, axes)
         scaled = [spec for spec in specs.values() if spec.kind != "default"]
         readings: Any = [((), None)]
         if len(scaled) == 1:
             readings = alternatives(Expectation(scaled[0], positions[-1] + 1))
+        # Transformers 4 skips some settings. 5 never takes PhiMoE's long factors, nor `truncate`
+        # from the settings of one type of layer.
+        skips = IS_OLD or self._whole.config.model_type == "phimoe"
+        skips |= len(specs) > 1 and not all(spec.get("truncate", True) for spec in scaled)
         found = []
         for ids, expectation in readings:
-            # Transformers 4 skips some settings, and 5 never takes PhiMoE's long factors.
-            from_reference = ids or IS_OLD or self._whole.config.model_type == "phimoe"
-            with self._with_table(expectation if from_reference else None):
-                found.append(Expected(self._run(where), self._run(where * 0), ids))
+            ropes = [Expectation(spec, positions[-1] + 1) for spec in specs.values()]
+            ropes = [expectation] * bool(expectation) + ropes
+            with self._with_table(expectation if ids or skips else None):
+                found.append(Expected(self._run(where), self._run(where * 0), ids, tuple(ropes)))
         return found
 
     def _give_weights(self) -> None:

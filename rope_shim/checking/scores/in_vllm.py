@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from rope_shim.checking.blame import blamed
+from rope_shim.checking.causes.layer import on_axes
 from rope_shim.checking.result import NotCompared
 from rope_shim.checking.scores import layers
 from rope_shim.checking.scores.layers import TOWER, Layers
@@ -87,7 +88,7 @@ class VllmModel:
             max((len(getattr(r, "mrope_section", None) or ()) for r in self.ropes), default=0)
             or axes
         )
-        where = layers.on_axes(self._positions, axes) * (not control)
+        where = on_axes(self._positions, axes) * (not control)
         self._recorder.layers, self._recorder.positions = {}, where
         offered: dict[str, Any] = dict.fromkeys(("intermediate_tensors", "inputs_embeds"))
         offered.update(kv_caches=[None] * 1024, attn_metadata=None)  # before 0.8
@@ -104,8 +105,13 @@ class VllmModel:
             )
         return self._recorder.layers
 
-    def _current(self) -> Any:
-        return models.uncompiled(self._vllm_config, self.model_config)
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        from vllm.config import set_current_vllm_config
+
+        config = self._vllm_config
+        with set_current_vllm_config(config), models.uncompiled(config, self.model_config):
+            yield
 
     def _is_long(self) -> bool:
         configured = getattr(self.model_config.hf_text_config, "max_position_embeddings", None)

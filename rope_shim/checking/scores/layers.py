@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
+from rope_shim.checking.causes.layer import Layer
+from rope_shim.checking.differences import Expectation
 from rope_shim.checking.result import NotCompared
 
 # These add nothing to the residual stream on either side, so no kernel is needed, and a fault
@@ -25,21 +27,6 @@ INDEXER = " indexer"
 _MOST_WEIGHTS = 150_000_000
 
 
-@dataclass(frozen=True)
-class Layer:
-    """What one attention layer, or its indexer, is given: `[tokens, heads, head size]`."""
-
-    query: torch.Tensor
-    key: torch.Tensor
-    scale: float
-
-    def scores(self) -> torch.Tensor:
-        """`[tokens, earlier tokens, heads]`."""
-        key = self.key.repeat_interleave(self.query.shape[1] // self.key.shape[1], dim=1)
-        scores = torch.einsum("qhd,khd->hqk", self.query.double(), key.double())
-        return (scores * self.scale).tril().permute(1, 2, 0)
-
-
 Layers = dict[str, Layer]  # by the layer's number, perhaps followed by INDEXER
 
 
@@ -49,7 +36,8 @@ class Expected:
 
     layers: Layers
     control: Layers  # with every position 0, where a rotation does nothing
-    differences: tuple[str, ...] = ()
+    differences: tuple[str, ...]
+    ropes: tuple[Expectation, ...]
 
 
 def layer_name(path: str) -> str:
@@ -65,9 +53,3 @@ def require_small(weights: Iterable[torch.Tensor]) -> None:
 
 def token_ids(count: int) -> torch.Tensor:
     return torch.arange(8, 8 + count)
-
-
-def on_axes(positions: Sequence[int], axes: int) -> torch.Tensor:
-    """For MRoPE each further axis lags one token behind, so that a mix-up of axes shows."""
-    rows = [[positions[0]] * lag + list(positions[: len(positions) - lag]) for lag in range(axes)]
-    return torch.tensor(rows or positions)

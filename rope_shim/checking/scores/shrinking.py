@@ -23,8 +23,8 @@ _SIZES = (
 )
 _HIDDEN = ("hidden_size", "n_embd", "d_model", "dim")
 _HEAD_COUNTS = ("num_attention_heads", "n_head", "n_heads")
-# They would run the model's own code, or need a device.
-_DROPPED = ("auto_map", "quantization_config", "compression_config", "dual_chunk_attention_config")
+# They need a device.
+_DROPPED = ("quantization_config", "compression_config", "dual_chunk_attention_config")
 _CAPPED = "attn_logit_softcapping"  # it would bend the scores after the rope
 _FOLLOW_HIDDEN = ("out_hidden_size", "text_hidden_size")  # a tower's, which some configs check
 
@@ -71,6 +71,8 @@ def cleaned(document: Json) -> dict[str, Any]:
 def _shrunk(key: str, value: Any) -> Any:
     if key == _CAPPED:
         return None
+    if key == "vocab_size" and value:
+        return VOCABULARY  # a smaller one would lack the tokens that are tried
     if isinstance(value, dict) and not key.startswith("rope"):
         return {name: _shrunk(str(name), each) for name, each in value.items()}
     if isinstance(value, list):

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from rope_shim.checking.causes.layer import Layer
 from rope_shim.checking.scores import layers
-from rope_shim.checking.scores.layers import Layer, Layers
+from rope_shim.checking.scores.layers import Layers
 from rope_shim.core.swaps import Function
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from rope_shim.checking.causes.layer import Layer
 from rope_shim.checking.scores import layers
-from rope_shim.checking.scores.layers import SILENT, Layer, Layers
+from rope_shim.checking.scores.layers import SILENT, Layers
 from rope_shim.core.swaps import Function
 from rope_shim.harness.stubs import replaced
 

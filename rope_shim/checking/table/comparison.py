@@ -7,18 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from rope_shim.checking.read import rope_settings, spellings
-from rope_shim.checking.result import (
-    CRASH,
-    LENGTH,
-    PAIRING,
-    SCALE,
-    TABLE,
-    THETA,
-    Comparison,
-    Fault,
-    Result,
-)
-from rope_shim.checking.table.one_rope import compare
+from rope_shim.checking.result import CRASH, LENGTH, TABLE, Fault, Result
+from rope_shim.checking.table.one_rope import compare, why
 from rope_shim.checking.table.transformers_rope import TransformersRope
 from rope_shim.probing.reference.scaling import Spec
 
@@ -39,40 +29,31 @@ def judge_tables(
         return Result(unchecked=(what,))
     neox = None if "rope_interleave" not in text else not text["rope_interleave"]
     neox = False if text.get("model_type") in INTERLEAVED_MODELS else neox
-    found = {
-        layer: min(
-            (_compare(rope, layer, spec, neox, positions) for rope in ropes),
-            key=lambda each: (not each.right, each.worst),
-        )
-        for layer, spec in specs.items()
-    }
-    faults = [_fault(layer, each, ropes, neox) for layer, each in found.items() if not each.right]
+    found, faults = {}, []
+    for layer, spec in specs.items():
+        pairs = [_with_its_spec(rope, layer, spec, neox) for rope in ropes]
+        tried = [(compare(*pair, positions[-1] + 1, positions), pair) for pair in pairs]
+        best, pair = min(tried, key=lambda each: (not each[0].right, each[0].worst))
+        found[layer] = best
+        if best.failure:
+            faults.append(
+                Fault(LENGTH if "out of" in best.failure else CRASH, best.failure, (layer,))
+            )
+        elif not best.right:
+            faults.append(Fault(*why(*pair, positions), (layer,)))
     pairing = "which dimensions are paired: no config says, so vLLM's choice was taken"
     left_out = ["what the model does with its table", *([pairing] if neox is None else [])]
     unchecked = tuple(dict.fromkeys(_beyond_the_table(ropes, specs, text)))
     return Result(TABLE, found, tuple(faults), unchecked, tuple(left_out))
 
 
-def _compare(
-    rope: Any, layer: str, spec: Spec, neox: bool | None, positions: list[int]
-) -> Comparison:
+def _with_its_spec(rope: Any, layer: str, spec: Spec, neox: bool | None) -> tuple[Any, Spec]:
     spec = replace(spec, neox=getattr(rope, "is_neox_style", True) if neox is None else neox)
     if TransformersRope.fits(rope):
         rope = TransformersRope(rope, layer, spec.head_size, spec.neox)
     if type(rope).__name__ in OWN_LAYOUT:
         spec = spec.but(mrope_section=None)
-    return compare(rope, spec, positions[-1] + 1, positions)
-
-
-def _fault(layer: str, found: Comparison, ropes: Sequence[Any], neox: bool | None) -> Fault:
-    if found.failure:
-        too_short = "out of" in found.failure
-        return Fault(LENGTH if too_short else CRASH, found.failure, (layer,))
-    if neox is not None and all(getattr(rope, "is_neox_style", neox) != neox for rope in ropes):
-        return Fault(PAIRING, "the wrong dimensions are paired", (layer,))
-    if found.errors[0] > 1e-3:  # at position 0, where nothing turns
-        return Fault(SCALE, "the table has the wrong magnitude", (layer,))
-    return Fault(THETA, "the table has the wrong frequencies or width", (layer,))
+    return rope, spec
 
 
 def _beyond_the_table(

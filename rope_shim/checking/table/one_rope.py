@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+from rope_shim.checking.causes import naming
+from rope_shim.checking.causes.layer import Layer, on_axes
 from rope_shim.checking.differences import Expectation, alternatives
-from rope_shim.checking.result import Comparison, tolerance
+from rope_shim.checking.result import UNKNOWN, Comparison, tolerance
 from rope_shim.core.errors import describe
 from rope_shim.harness import models, world
 from rope_shim.probing.reference import scaling
@@ -56,6 +60,24 @@ def compare(rope: Any, spec: Spec, served: int, positions: list[int]) -> Compari
         if all(error <= tolerance(position) for error, position in zip(errors, positions)):
             return Comparison(True, errors_from(usual) if ids else errors, ids)
     return Comparison(False, errors_from(usual))
+
+
+def why(rope: Any, spec: Spec, positions: list[int]) -> naming.Cause:
+    """For a rope that `compare` found wrong."""
+    where = on_axes(positions, len(spec.get("mrope_section", ())))
+    query, served = world.noise(len(positions), HEADS, spec.head_size), positions[-1] + 1
+
+    def side(turn: Callable[[torch.Tensor], torch.Tensor]) -> naming.Side:
+        moved, still = (turn(at).cpu() for at in (where, where * 0))
+        return Layer(moved, moved, 1.0), Layer(still, still, 1.0)
+
+    got = side(lambda at: models.turn(rope, at, query))
+    causes: list[tuple[str, str]] = []
+    for _, due in alternatives(Expectation(spec, served)):
+        turn = partial(scaling.rotate, due.spec, query, length=due.length or served)
+        causes += filter(None, [naming.why(got, side(turn), [due], positions)])
+    causes.append((UNKNOWN, "the cause is not known"))
+    return min(causes, key=lambda cause: cause[0] == UNKNOWN)
 
 
 def _reference(expectation: Expectation, query: torch.Tensor, where: torch.Tensor) -> torch.Tensor:

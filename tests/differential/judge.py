@@ -21,6 +21,19 @@ def faults(draw, due, stock, shim):
         yield "the shim differs from stock, and is wrong"
 
 
+def agreement(draw, due, seen, verdict):
+    """Of `rope-shim check`'s verdict with the reference. It is not given the draw's draft."""
+    if verdict == "unchecked":
+        return "abstains"
+    if due is None:
+        truths = ["refused"]
+    elif not is_right(due[:2], {**seen, "layers": seen.get("layers", [])[:2]}):
+        truths = ["wrong"]
+    else:  # it looks further into the context than the reference does
+        truths = ["right", *["wrong"] * _only_looks_right(draw, seen)]
+    return "agrees" if verdict in truths else "disagrees"
+
+
 def _only_looks_right(draw, stock):
     """Near the start it does, if it ignores dynamic NTK or takes a length from a dead factor."""
     kind, is_longer = draw.meant.get("rope_type"), stock["length"] > draw.configured

@@ -12,6 +12,7 @@ from tests.differential import draws, judge
 from tests.matrix.rows import find_row
 
 QUICK, LONG = 200, 5000
+CHECKED = 10  # `check` is slower, and takes one draw for every so many
 SIDES = {"stock": {"ROPE_SHIM_DISABLE": "all"}, "shim": {"ROPE_SHIM_STRICT": "1"}}
 
 
@@ -30,6 +31,7 @@ def compare(release, count):
     with ThreadPoolExecutor() as pool:
         sides = [pool.submit(_answer, environment, "observe", count, **v) for v in SIDES.values()]
         reference = _answer(oracle(), "reference", count)
+        verdicts = _answer(environment, "verdicts", count // CHECKED)
     stock, shim = (each.result() for each in sides)
     faults, tally = [], Counter()
     for number, (answer, *seen) in enumerate(zip(reference, stock["draws"], shim["draws"])):
@@ -37,6 +39,11 @@ def compare(release, count):
         where = f"{release}, draw {number} ({draw.family} saved {draw.saved}; {draw.how})"
         faults += [f"{where}: {fault}" for fault in judge.faults(draw, due, *seen)]
         tally[_outcome(due, *seen)] += 1
+        if number < len(verdicts) and (said := verdicts[number]):
+            for side, each in zip(("stock", "patched"), seen):
+                tally[f"check {(how := judge.agreement(draw, due, each, said[side]))}"] += 1
+                if how == "disagrees":
+                    faults.append(f"{where}: check calls {side} {said[side]}: {said['why']}")
     if min(tally["right on both"], tally["cured"]) < count / 20:
         faults.append(f"{release}: so few draws were compared that the test may be blind: {tally}")
     return faults, tally

@@ -92,5 +92,6 @@ def test_every_supported_python_with_the_oldest_wrapt(version, tmp_path):
 def test_requirements_cannot_disturb_a_vendors_venv(shim_venv):
     (shim,) = metadata.distributions(name="rope-shim", path=[str(shim_venv.site_packages)])
     required = [Requirement(line) for line in shim.requires if "extra" not in line]
-    assert {each.name for each in required} == {"wrapt", "packaging", "importlib-metadata", "tomli"}
+    pure_python = {"packaging", "importlib-metadata", "tomli", "tomli-w"}
+    assert {each.name for each in required} == {"wrapt", *pure_python}
     assert {bound.operator for each in required for bound in each.specifier} == {">="}

@@ -5,6 +5,9 @@ import pytest
 
 from rope_shim import cli
 from rope_shim.checking import runner
+from rope_shim.cli import check_text
+from rope_shim.core.plan import make_plan
+from rope_shim.core.settings import Settings
 from tests import environments
 
 CONFIGS = Path(__file__).parents[1] / "checking" / "configs"
@@ -47,13 +50,6 @@ def test_a_published_model_is_wrong_on_stock_and_right_with_the_shim(release, mo
 
 
 @pytest.mark.commands
-def test_a_model_that_is_wrong_with_the_shim_exits_1():
-    process = check("0.13.0", CONFIGS / "ling-2.0.json", ROPE_SHIM_DISABLE="rope.bailing-width")
-    assert process.returncode == 1
-    assert "WRONG, even with rope-shim" in process.stdout
-
-
-@pytest.mark.commands
 def test_a_deliberate_difference_is_listed_and_exits_0_and_no_remote_code_runs(tmp_path):
     (tmp_path / "remote.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     model = folder_with(tmp_path, {**LLAMA, "auto_map": {"AutoConfig": "remote.Config"}})
@@ -72,7 +68,7 @@ def report_of(release, model, *args, **variables):
 
 
 @pytest.mark.commands
-def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path):
+def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path, capsys):
     yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
     model = folder_with(tmp_path, {**LLAMA, "rope_theta": 5e5})
     flags = ["-tp", "8", "--trust-remote-code", "--port", "9", "--max-model-len", "auto"]
@@ -81,13 +77,8 @@ def test_a_real_serve_line_is_read_and_a_patch_that_is_off_is_the_cure(tmp_path)
     assert (code, report["comparison"], report["max_model_len"]) == (1, "model", 16384)
     assert report["faults"]["patched"][0]["cause"] == "theta"
     assert report["cures"] == ["take config.overrides out of ROPE_SHIM_DISABLE"]
-
-
-@pytest.mark.commands
-def test_the_flag_that_the_shim_gives_back_is_read(tmp_path):
-    flag = ("--rope-scaling", '{"rope_type": "linear", "factor": 2.0}')
-    _, report = report_of("0.13.0", folder_with(tmp_path, LLAMA), *flag)
-    assert (report["ropes"][0]["type"], report["max_model_len"]) == ("linear", 8192)
+    check_text.print_report(make_plan(Settings()), report)
+    assert "WRONG, even with rope-shim" in capsys.readouterr().out
 
 
 @pytest.mark.commands
@@ -97,16 +88,6 @@ def test_a_setting_that_nothing_reads_is_unchecked_and_strict_exits_1(tmp_path):
     )
     assert (code, report["patched"]) == (1, "unchecked")
     assert "rope_twist" in report["unchecked_because"][0]
-
-
-@pytest.mark.commands
-def test_mistrals_format(tmp_path):
-    yarn = {"factor": 4, "original_max_position_embeddings": 1024, "apply_scale": False}
-    params = {"dim": 4096, "n_layers": 2, "head_dim": 128, "n_heads": 32, "n_kv_heads": 8}
-    params.update(hidden_dim=14336, vocab_size=32768, norm_eps=1e-5, rope_theta=1e6, yarn=yarn)
-    (tmp_path / "params.json").write_text(json.dumps({**params, "max_position_embeddings": 4096}))
-    _, report = report_of("0.11.0", tmp_path)
-    assert (report["stock"], report["patched"], report["comparison"]) == ("wrong", "right", "model")
 
 
 @pytest.mark.commands

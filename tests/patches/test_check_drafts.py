@@ -9,6 +9,7 @@ from vllm.engine.arg_utils import EngineArgs
 
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.scores.in_transformers import IS_OLD
+from rope_shim.compat import features
 from rope_shim.core.packages import locate
 from rope_shim.harness.switches import switched_off
 from rope_shim.probing import NotApplicable
@@ -19,7 +20,9 @@ from tests.patches.conftest import requires
 from tests.patches.draft_families import FAMILIES
 from tests.patches.draft_pairs import PAIRS, Pair
 
-pytestmark = requires("mtp.audit")
+pytestmark = pytest.mark.skipif(
+    not features.get_rope_takes_rope_parameters(), reason="it lacks most of these drafts"
+)
 HAS_DRAFT_MODELS = any(
     map(locate, ("vllm.v1.spec_decode.draft_model", "vllm.v1.worker.gpu.spec_decode.standalone_ar"))
 )

@@ -1,5 +1,6 @@
 """`check` reads the line as vLLM does, and says what it compared and what it did not."""
 
+import json
 import sys
 from types import SimpleNamespace
 
@@ -62,6 +63,23 @@ def test_a_broken_line_is_refused_with_its_whole_cause(flags, cause, model):
 
 def test_the_servers_parallelism_is_replaced(model):
     assert report(model, "-tp", 8, "-pp", 2, "--port", 9)["patched"] == "right"
+
+
+@requires("config.rope-scaling-flag")
+def test_the_flag_that_the_shim_gives_back_is_read(model):
+    found = report(model, "--rope-scaling", {"rope_type": "linear", "factor": 2.0})
+    assert (found["ropes"][0]["type"], found["max_model_len"]) == ("linear", 2048)
+    assert "refused: " in faults(found, "stock")
+
+
+@requires("config.mistral-magnitude")
+def test_mistrals_format(tmp_path):
+    yarn = {"factor": 4, "original_max_position_embeddings": 1024, "apply_scale": False}
+    params = {"dim": 4096, "n_layers": 2, "head_dim": 128, "n_heads": 32, "n_kv_heads": 8}
+    params.update(hidden_dim=14336, vocab_size=32768, norm_eps=1e-5, rope_theta=1e6, yarn=yarn)
+    (tmp_path / "params.json").write_text(json.dumps({**params, LENGTH: 4096}))
+    found = report(tmp_path)
+    assert (found["stock"], found["patched"], found["comparison"]) == ("wrong", "right", "model")
 
 
 def test_modelscope_is_asked_where_the_server_would_ask_it(model, tmp_path, monkeypatch):

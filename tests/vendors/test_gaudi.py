@@ -24,7 +24,6 @@ from rope_shim.harness.models import get_rope
 from rope_shim.harness.stubs import replaced
 from rope_shim.harness.switches import switched
 from rope_shim.patches import _fused
-from rope_shim.patches.gaudi.mrope_prefill import RUNNER
 from rope_shim.probing import reference
 from rope_shim.probing.finding import run_probe
 from rope_shim.probing.fixtures import gaudi
@@ -264,7 +263,7 @@ def test_the_back_end_gathers_once_a_pass(setting):
     st.booleans(),
 )
 def test_a_prefill_has_each_requests_positions_wherever_it_resumes(chunks, merged):
-    runner_class = pytest.importorskip(RUNNER).HPUModelRunner
+    runner_class = pytest.importorskip("vllm_gaudi.v1.worker.hpu_model_runner").HPUModelRunner
     whole = torch.arange(20).expand(3, -1) - 2  # what follows a prompt, with an offset of -2
     requests, pieces = {}, []
     for number, (prompt, start, count) in enumerate(chunks):

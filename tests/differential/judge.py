@@ -28,7 +28,7 @@ def agreement(draw, due, seen, verdict):
     if due is None:
         truths = ["refused"]
     elif not is_right(due[:2], {**seen, "layers": seen.get("layers", [])[:2]}):
-        truths = ["wrong"]
+        truths = ["wrong", *["refused"] * ("error" in seen)]
     else:  # it looks further into the context than the reference does
         truths = ["right", *["wrong"] * _only_looks_right(draw, seen)]
     return "agrees" if verdict in truths else "disagrees"

@@ -25,7 +25,7 @@ def test_nearly_every_draft_is_accepted(engine, case):
 def test_a_request_that_fills_a_cut_table_gives_stocks_tokens(engine):
     stock = serve(engine, "to_the_last_token", ROPE_SHIM_DISABLE="all")
     patched = serve(engine, "to_the_last_token")
-    assert max(stock["rows"]) >= 2**18
+    assert max(stock["rows"]) >= 2**23
     assert 256 <= max(set(patched["rows"]) - {VISION_TOWERS_ROWS}) < 512
     assert patched["tokens"] == stock["tokens"]
     assert patched["text is right"]

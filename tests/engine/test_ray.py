@@ -7,7 +7,6 @@ CASES = {
     "one off": {"driver": RAMP_OFF, "node": {}},
     "all off": {"driver": {"ROPE_SHIM_DISABLE": "all"}, "node": {}},
     "differs": {"driver": {}, "node": RAMP_OFF},
-    "differs, strict": {"driver": {"ROPE_SHIM_STRICT": "1"}, "node": RAMP_OFF},
 }
 
 
@@ -24,11 +23,5 @@ def test_the_drivers_settings_reach_an_actor(actors, case, probe):
     assert actors[case] == {"probe": probe, "problems": []}
 
 
-def test_an_actor_that_differs_from_its_driver_says_so(actors):
-    (problem,) = actors["differs"]["problems"]
-    assert "only the driver has mrope.yarn-ramp v1" in problem
-    assert problem in actors["stderr"]
-
-
-def test_under_strict_mode_it_refuses_to_start(actors):
-    assert "DIFFER FROM ITS DRIVER'S" in actors["differs, strict"]["refused"]
+def test_an_actor_that_differs_from_its_driver_refuses_to_start(actors):
+    assert "only the driver has mrope.yarn-ramp v1" in actors["differs"]["refused"]

@@ -69,7 +69,7 @@ def test_a_tensorized_model_gets_this_servers_table(engine, tmp_path, saved_by, 
     variables = {**IN_ONE_PROCESS, "PYTHONPATH": path}
     job = {"folder": str(tmp_path), **job}
     short = {"distributed_executor_backend": "uni", "max_model_len": 128}
-    short["max_num_batched_tokens"] = 128
+    short.update(max_num_batched_tokens=128, dtype="float32")  # it cannot read back its bfloat16
     engine.run("stored.py", {**job, "options": short, "tensorize": True}, **variables, **saved_by)
     stored = {"tensorizer_config": {"tensorizer_uri": str(tmp_path / "model.tensors")}}
     options = {**short, "max_model_len": 1024, "load_format": "tensorizer"}

@@ -64,7 +64,7 @@ def ernie():
 def to_the_last_token():
     """Its table is cut to what is served, and the request fills that."""
     config, weights = qwen()
-    config["text_config"]["max_position_embeddings"] = 2**18
+    config["text_config"]["max_position_embeddings"] = 2**23
     return config, weights, {"language_model_only": True}, 256 - 20
 
 

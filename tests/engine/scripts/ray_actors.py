@@ -19,9 +19,9 @@ class ProbingWorker:
 
     def probe(self):
         import rope_shim
-        from rope_shim.patches.mrope import yarn_ramp
+        from rope_shim.probing.probes import mrope
 
-        return {"probe": yarn_ramp.probe().outcome, "problems": rope_shim.status()["problems"]}
+        return {"probe": mrope.yarn_ramp().outcome, "problems": rope_shim.status()["problems"]}
 
 
 def raise_loopback():

@@ -27,7 +27,8 @@ def main(folder, options, yarn=False, length=1024, prompts=(0,), tensorize=False
         return tiny.build(Qwen3ForCausalLM, max_position_embeddings=length, rope_parameters=rope)
 
     model().bfloat16().save_pretrained(folder)
-    options = {**USUAL, **options, **({"hf_overrides": {"rope_parameters": YARN}} if yarn else {})}
+    overrides = {"hf_overrides": {"rope_parameters": dict(YARN)}}  # vLLM writes its theta into it
+    options = {**USUAL, **options, **(overrides if yarn else {})}
     # Tensorizer's loader asks for a device's number even on a CPU.
     with mock.patch.object(torch.accelerator, "current_device_index", return_value=0):
         llm = LLM(folder, **options)

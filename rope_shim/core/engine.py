@@ -125,6 +125,10 @@ class Engine:
     def settings(self) -> Settings:
         return self._ledger.plan.settings if self._ledger.plan else Settings.read()
 
+    @property
+    def plan(self) -> Plan:
+        return self._ledger.plan or _make_plan(Settings.read())
+
     def planned(self) -> list[Patch]:
         """The patches that the settings turn on here, whatever has been imported so far."""
         self._ensure_plan()
@@ -136,11 +140,12 @@ class Engine:
         return [outcome.patch for outcome in self._ledger.outcomes() if outcome.active]
 
     def status(self) -> dict[str, Any]:
-        plan = self._ledger.plan or _make_plan(Settings.read())
+        plan = self.plan
         predicted = map(Outcome.before_any_import, plan.predictions.values())
         return {
             "rope_shim": __version__,
             "packages": plan.versions,
+            "untested": plan.guess_as_json(),
             "fingerprint": fingerprint(plan.active),
             "patches": [self._as_json(each) for each in self._ledger.outcomes() or predicted],
             "problems": [*plan.problems, *self._faults],
@@ -231,8 +236,17 @@ class Engine:
         except StandDown as reason:
             self._withdraw(patch.id, State.STOOD_DOWN, str(reason))
         except (Exception, SystemExit) as error:
-            self._withdraw(patch.id, State.FAILED, describe(error))
+            self._give_up(patch.id, describe(error))
             logger.debug("traceback of %s", patch.id, exc_info=True)
+
+    def _give_up(self, patch_id: str, reason: str) -> None:
+        """Nobody promised that a carried patch would fit, so strict mode lets that one go."""
+        prediction = self.plan.predictions.get(patch_id)
+        if prediction and prediction.carried and not prediction.insisted:
+            self._say(logging.WARNING, f"{patch_id} does not fit this untested build: {reason}")
+            self._withdraw(patch_id, State.STOOD_DOWN, reason)
+        else:
+            self._withdraw(patch_id, State.FAILED, reason)
 
     def _apply(self, patch: Patch, code: ModuleType, name: str, target: Target) -> None:
         getattr(code, patch.function_for(name))(target)

@@ -1,11 +1,12 @@
-"""Dates a build of vLLM by its files, for a fork whose last tag is long past."""
+"""Dates a build of vLLM by its files, for one whose version says little or nothing."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-# Newest first: a module that this release has, no earlier tested one has, and all later ones keep.
+# Newest first: a module that this release has and the next one keeps, and no earlier one has.
 _LANDMARKS = {
+    "0.36.0": "config/model_share",
     "0.35.0": "config/ec_events",
     "0.34.0": "v1/token_buffer",
     "0.33.0": "config/watchdog_config",
@@ -22,6 +23,7 @@ _LANDMARKS = {
     "0.22.0": "v1/kv_offload/file_mapper",
     "0.21.0": "v1/kv_offload/base",
     "0.20.0": "config/mamba",
+    "0.19.1": "model_executor/layers/mamba/lamport_workspace",
     "0.19.0": "config/reasoning",
     "0.18.0": "v1/worker/gpu/mm/rope",
     "0.17.0": "config/offload",
@@ -49,5 +51,8 @@ _LANDMARKS = {
 
 def release_of(folder: Path) -> str:
     """Empty where the code is older than any of them."""
-    found = (release for release, name in _LANDMARKS.items() if (folder / f"{name}.py").is_file())
-    return next(found, "")
+    present = [each for each, name in _LANDMARKS.items() if (folder / f"{name}.py").is_file()]
+    earlier = dict(zip(_LANDMARKS, list(_LANDMARKS)[1:]))
+    # One that stands alone may have come with a fix that was carried back.
+    in_a_run = (each for each in present if earlier.get(each) in present)
+    return next(in_a_run, present[0] if present else "")

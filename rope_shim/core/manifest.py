@@ -17,6 +17,7 @@ from rope_shim.core.tomlfile import TomlFile
 
 FORMAT = 1
 MAX_SITE_PATCHES = 200
+NEWEST: dict[str, str] = {}  # the newest tested releases, once `builtin` has run
 _TOP_KEYS = ("format", "lock", "patches")
 
 
@@ -45,10 +46,10 @@ class Manifest:
 def builtin() -> dict[str, Patch]:
     """The shipped patches by id, in the order in which they compose."""
     file = TomlFile.read(manifest_path())
-    newest = file.data.pop("newest")
+    NEWEST.update(file.data.pop("newest"))
     for patch_id, entry in file.data["patches"].items():
         entry["module"] = SHIPPED + patch_id.replace("-", "_")
-        _fill_in_newest(entry, newest)
+        _fill_in_newest(entry, NEWEST)
     return _overlay({}, file)
 
 

@@ -1,4 +1,4 @@
-"""What has really happened to each patch in this process. `plan.py` only predicts it."""
+"""What has really happened to each patch in this process. `planner.py` only predicts it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rope_shim.core.patch import Patch
-    from rope_shim.core.plan import Plan, Prediction
+    from rope_shim.core.plan import Plan
+    from rope_shim.core.planner import Prediction
 
 
 class State(str, Enum):

@@ -6,8 +6,8 @@ import importlib.util
 import json
 import re
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from importlib.machinery import all_suffixes
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -25,6 +25,8 @@ from rope_shim.core import landmarks
 
 # setuptools-scm counts commits since the last tag. Beyond this many, the branch has missed tags.
 _COMMITS_IN_A_RELEASE = 1500
+# The Gaudi patches were written for that fork, which has ended and so cannot move under them.
+_ONLY_IN_HABANAS = "worker/hpu_pooling_model_runner.py"
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,17 @@ class Package:
     name: str
     version: str  # as the install spells it; empty if it does not say
     dated: str = ""  # the release that its code belongs to, where the version is out of date
+    taken_for: str = ""  # only a guess at it, so that each patch must look at the code
+
+    @property
+    def untested(self) -> bool:
+        return bool(self.taken_for)
 
     @property
     def release(self) -> Version | None:
         """The release this build is judged as: `0.18.0rc1.dev3+empty` counts as 0.18.0."""
         try:
-            version = Version(self.dated or self.version)
+            version = Version(self.taken_for or self.dated or self.version)
         except InvalidVersion:
             return None
         # What setuptools-scm and its fallbacks call a checkout that has no tags.
@@ -51,7 +58,11 @@ class Package:
 
     def may_be_within(self, releases: SpecifierSet) -> bool:
         """A build of unknown version counts, for when it is safer to assume so."""
-        return self.release is None or self.within(releases)
+        return self.as_numbered.release is None or self.within(releases)
+
+    @property
+    def as_numbered(self) -> Package:
+        return replace(self, taken_for="")
 
     def __str__(self) -> str:
         dated = f" (with the code of {self.dated})" if self.dated else ""
@@ -64,10 +75,35 @@ def find_package(name: str) -> Package | None:
         return None
     version = _from_metadata(name, folder) or _from_source(folder) or _from_editable(name, folder)
     package = Package(name, version)
-    if package.release is None or not _may_be_newer(Version(version)):
+    if package.release is None:
+        is_habanas = name == "vllm" and (folder / _ONLY_IN_HABANAS).is_file()
+        return Package(name, version, _dated(name, folder)) if is_habanas else package
+    if not _may_be_newer(Version(version)):
         return package
     dated = Package(name, version, _dated(name, folder))
     return dated if dated.release and dated.release > package.release else package
+
+
+def with_dates(packages: Mapping[str, Package], newest: Mapping[str, str]) -> dict[str, Package]:
+    """Dates vLLM and its Ascend plugin by vLLM's files, where their versions cannot be trusted."""
+    found, folder = dict(packages), locate("vllm")
+    date = landmarks.release_of(folder) if folder else ""
+    for name in (each for each in sorted(newest) if each in found and date):
+        package, last = found[name], Version(Version(newest[name]).base_version)
+        if (release := package.release) is None or release.release[:2] > last.release[:2]:
+            is_in_doubt = True
+        elif name == "vllm":
+            is_in_doubt = _is_far_from(release, date)
+        else:  # its main branch has no date but that of the vLLM beside it
+            is_in_doubt = found["vllm"].untested and _may_be_newer(Version(package.version))
+        if is_in_doubt:
+            found[name] = replace(package, taken_for=str(min(Version(date), last)))
+    return found
+
+
+def _is_far_from(release: Version, date: str) -> bool:
+    """A build from between two releases may have the number of one and the files of the other."""
+    return abs(release.minor - Version(date).minor) > 1
 
 
 def _may_be_newer(version: Version) -> bool:

@@ -52,6 +52,7 @@ class Patch:
     acts: str = ""
     default: bool = True
     enabled: bool | None = None
+    proved: str = ""
     details: str = ""
     models: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()

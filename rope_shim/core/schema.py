@@ -114,6 +114,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "acts": _text,
     "default": _boolean,
     "enabled": _boolean,
+    "proved": _text,
     "evidence": lambda value: _one_of(_text(value), EVIDENCE),
     "test": _text,
     "upstream": _text,

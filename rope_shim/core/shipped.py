@@ -8,6 +8,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent.parent
 # `make docs` writes these two.
 REPLACES, HOOKED = PACKAGE / "patches" / "replaces.json", PACKAGE / "patches" / "hooked.txt"
+TESTED = PACKAGE / "patches" / "tested.json"  # and `make matrix` this
 
 
 def manifest_path() -> Path:

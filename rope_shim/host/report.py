@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from rope_shim.core.engine import Engine
+
+if TYPE_CHECKING:
+    from rope_shim.core.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -67,4 +72,15 @@ def sentence(report: Report, engine: Engine) -> str:
     parts = [f"this model was changed by {', '.join(changes)}"] if changes else []
     if report.unknown:
         parts.append(f"this model may have been changed by {', '.join(report.unknown)}")
-    return "; ".join(parts) or "no patch changed this model"
+    said = "; ".join(parts) or "no patch changed this model"
+    return ". ".join(filter(None, [said, engine.plan.guess, _missed(engine.plan)]))
+
+
+def _missed(plan: Plan) -> str:
+    """A patch that is not applied cannot be asked, but one for another model hooks other code."""
+    hooking = [
+        patch_id
+        for patch_id in plan.left_out
+        if any(hook.module in sys.modules for hook in plan.predictions[patch_id].patch.hooks)
+    ]
+    return f"This model uses code that {', '.join(hooking)} would patch" if hooking else ""

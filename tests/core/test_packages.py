@@ -3,7 +3,7 @@ import json
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from rope_shim.core.packages import Package, find_package, locate
+from rope_shim.core.packages import Package, find_package, locate, with_dates
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,13 @@ def test_a_fork_far_past_its_tag_is_dated_by_its_files(write, version, judged):
     assert str(find_package("vllm").release) == judged
 
 
+def test_habanas_fork_is_known_by_its_files_with_no_number_at_all(write):
+    for module in ("__init__", "v1/metrics/reader", "worker/hpu_pooling_model_runner"):
+        write(f"site/vllm/{module}.py")
+    (package,) = with_dates({"vllm": find_package("vllm")}, {"vllm": "0.36.0"}).values()
+    assert (str(package.release), package.untested) == ("0.9.0", False)
+
+
 def test_vllm_ascends_main_branch_is_dated_by_the_vllm_beside_it(write):
     for name, version in (("vllm", "0.27.1"), ("vllm_ascend", "0.19.1rc2.dev1637")):
         write(f"site/{name}/__init__.py")
@@ -101,3 +108,15 @@ def test_vllm_ascends_main_branch_is_dated_by_the_vllm_beside_it(write):
     package = find_package("vllm_ascend")
     assert str(package) == "vllm_ascend 0.19.1rc2.dev1637 (with the code of 0.27.1)"
     assert package.within(SpecifierSet(">=0.20"))
+
+
+@pytest.mark.parametrize(("vllm", "dated"), [("0.1.dev1", ""), ("0.36.0", "0.36.0")])
+def test_its_main_branch_is_untested_beside_a_vllm_that_it_was_not_tested_with(write, vllm, dated):
+    for name, version in (("vllm", vllm), ("vllm_ascend", "0.19.1rc2.dev1637")):
+        write(f"site/{name}/__init__.py")
+        write(f"site/{name}/_version.py", f"__version__ = version = '{version}'")
+    write("site/vllm/config/ec_events.py")
+    found = {name: find_package(name) for name in ("vllm", "vllm_ascend")}
+    package = with_dates(found, {"vllm": "0.36.0", "vllm_ascend": "0.35.0rc1"})["vllm_ascend"]
+    assert (package.taken_for, package.as_numbered.dated) == ("0.35.0", dated)
+    assert not package.may_be_within(SpecifierSet("<0.35"))

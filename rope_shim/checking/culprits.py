@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import rope_shim
 from rope_shim.bootstrap import ENGINE
 from rope_shim.core.patch import FIX
-from rope_shim.core.plan import how_to_turn_on, make_plan
+from rope_shim.core.plan import ADAPT, how_to_turn_on, make_plan
 from rope_shim.core.settings import DISABLE, ENABLE, Settings
 from rope_shim.harness.switches import switched, switched_off
 
@@ -51,8 +51,10 @@ def switches_that_cure(observe: Observe) -> list[str]:
         for patch_id, prediction in plan.predictions.items()
         if prediction.patch.kind == FIX and (how := how_to_turn_on(plan, patch_id))
     }
-    if not off:
+    if not (off or plan.left_out):
         return []
-    with switched(**{ENABLE: "*", DISABLE: ""}):  # a glob leaves the ranges in force
+    # A glob leaves the ranges in force.
+    with switched(**{ENABLE: ",".join(["*", *plan.left_out]), DISABLE: ""}):
         result, acted = with_acts(observe)
+    off.update({each: f"{ADAPT}, which tries {each}" for each in plan.left_out})
     return [off[each] for each in acted if each in off] if result.verdict == "right" else []

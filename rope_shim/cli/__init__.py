@@ -8,11 +8,14 @@ import sys
 from collections.abc import Sequence
 
 from rope_shim import __version__
-from rope_shim.cli import check, explain, lock, status, verify
+from rope_shim.cli import adapt, check, explain, lock, status, verify
 from rope_shim.cli.common import UsageError
 from rope_shim.core.errors import ShimError, printable
 
-COMMANDS = {"status": status, "explain": explain, "verify": verify, "check": check, "lock": lock}
+COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (status, explain, verify, check, lock, adapt)
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

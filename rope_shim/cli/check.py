@@ -99,6 +99,7 @@ def _report(plan: Plan, answer: dict[str, Any]) -> dict[str, Any]:
         "format": REPORT_FORMAT,
         "rope_shim": __version__,
         "packages": plan.versions,
+        "untested": plan.guess_as_json(),
         **answer,
         "cures": [*answer["cures"], *_other_cures(plan, answer)],
         "not_checked": [*answer["not_checked"], ALWAYS_UNCHECKED],

@@ -8,9 +8,10 @@ from typing import Any
 
 from rope_shim.checking.read.spellings import shown
 from rope_shim.cli import terminal
-from rope_shim.cli.common import heading
+from rope_shim.cli.common import print_heading
 from rope_shim.core.errors import printable
-from rope_shim.core.plan import Plan, Prediction
+from rope_shim.core.plan import Plan
+from rope_shim.core.planner import Prediction
 
 SIDES = ("stock", "patched")
 METHODS = {
@@ -28,7 +29,7 @@ _VERDICTS = {
 
 
 def print_report(plan: Plan, report: dict[str, Any]) -> None:
-    print(heading(plan))
+    print_heading(plan)
     print(printable(f"{report['model']}, up to {report['max_model_len']:,} tokens") + "\n")
     rows = [
         (

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+import textwrap
 from collections.abc import Iterable
 
 from rope_shim import __version__
 from rope_shim.core.errors import did_you_mean, printable
-from rope_shim.core.plan import Plan, Prediction
+from rope_shim.core.plan import Plan
+from rope_shim.core.planner import Prediction
 
 
 class UsageError(Exception):
@@ -33,12 +35,18 @@ def heading(plan: Plan) -> str:
     return printable(f"rope-shim {__version__}; {found}")
 
 
+def print_heading(plan: Plan, more: str = "") -> None:
+    print(heading(plan) + more)
+    if plan.guess:
+        print(textwrap.fill(printable(plan.guess), 100, break_on_hyphens=False))
+
+
 def missing_package(plan: Plan, patch_id: str) -> str:
     required = plan.predictions[patch_id].patch.requires
     return next((name for name in required if name not in plan.packages), "")
 
 
-def print_left_out(plan: Plan, patch_ids: Iterable[str]) -> None:
+def print_uninstalled(plan: Plan, patch_ids: Iterable[str]) -> None:
     """One line in place of a row for each patch whose package is not installed."""
     missing = [missing_package(plan, patch_id) for patch_id in patch_ids]
     if missing:

@@ -7,7 +7,8 @@ import argparse
 from rope_shim.cli import terminal
 from rope_shim.cli.common import find_prediction, report_problems
 from rope_shim.core.patch import EVIDENCE, format_range, format_ranges
-from rope_shim.core.plan import Prediction, make_plan
+from rope_shim.core.plan import make_plan
+from rope_shim.core.planner import Prediction
 from rope_shim.core.settings import DISABLE, ENABLE, Settings
 from rope_shim.core.shipped import replaced_by
 

@@ -8,10 +8,11 @@ from contextlib import redirect_stdout
 
 import rope_shim
 from rope_shim.cli import terminal
-from rope_shim.cli.common import heading, missing_package, print_left_out, report_problems
+from rope_shim.cli.common import missing_package, print_heading, print_uninstalled, report_problems
 from rope_shim.core.errors import describe
 from rope_shim.core.fingerprint import fingerprint
-from rope_shim.core.plan import Prediction, make_plan
+from rope_shim.core.plan import make_plan
+from rope_shim.core.planner import Prediction
 from rope_shim.core.settings import Settings
 
 
@@ -32,6 +33,7 @@ def run(options: argparse.Namespace) -> int:
             {
                 "rope_shim": rope_shim.__version__,
                 "packages": plan.versions,
+                "untested": plan.guess_as_json(),
                 "fingerprint": fingerprint(plan.active),
                 "pth": pth_was_read,
                 "patches": [prediction.as_json() for prediction in predictions],
@@ -39,17 +41,18 @@ def run(options: argparse.Namespace) -> int:
             }
         )
     else:
-        print(heading(plan) + "\n")
+        print_heading(plan)
+        print()
         everything = options.all or not plan.packages
-        left_out = [
+        uninstalled = [
             each for each in plan.predictions if not everything and missing_package(plan, each)
         ]
-        shown = [each for each in predictions if each.patch.id not in left_out]
+        shown = [each for each in predictions if each.patch.id not in uninstalled]
         terminal.print_table(
             [(d.patch.id, f"v{d.patch.version}", d.forecast.value, d.reason) for d in shown],
             header=("PATCH", "VER", "STATE", "REASON"),
         )
-        print_left_out(plan, left_out)
+        print_uninstalled(plan, uninstalled)
         if not pth_was_read:
             print(
                 "\nrope_shim.pth was not read, so patches apply only once vLLM loads its plugins."

@@ -11,16 +11,17 @@ from rope_shim import __version__
 from rope_shim.cli import terminal
 from rope_shim.cli.common import (
     find_prediction,
-    heading,
     missing_package,
-    print_left_out,
+    print_heading,
+    print_uninstalled,
     report_problems,
 )
 from rope_shim.cli.redact import redact
 from rope_shim.core.errors import printable
 from rope_shim.core.packages import find_package
 from rope_shim.core.patch import SPEED_UP, WARNING
-from rope_shim.core.plan import Plan, Prediction, how_to_turn_on, make_plan
+from rope_shim.core.plan import Plan, how_to_turn_on, make_plan
+from rope_shim.core.planner import Prediction
 from rope_shim.core.settings import Settings
 from rope_shim.probing import verdict
 from rope_shim.probing.finding import ABSENT, RIGHT, WRONG, Finding
@@ -74,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         shown = chosen if options.ids else runnable
         _print(plan, device, [each for each in results if each["id"] in shown])
-        print_left_out(plan, [patch_id for patch_id in chosen if patch_id not in shown])
+        print_uninstalled(plan, [patch_id for patch_id in chosen if patch_id not in shown])
     report_problems(plan.problems)
     return int(bool(plan.problems) or any(each["verdict"] in verdict.FAILURES for each in results))
 
@@ -118,6 +119,7 @@ def _report(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> di
         "machine": platform.machine(),
         "device": device,
         "packages": {**plan.versions, **{each.name: each.version or None for each in others}},
+        "untested": plan.guess_as_json(),
         "patches": results,
         # A problem's own words are mostly a path; `status` has them.
         "problems": len(plan.problems),
@@ -125,7 +127,8 @@ def _report(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> di
 
 
 def _print(plan: Plan, device: str | None, results: list[dict[str, Any]]) -> None:
-    print(heading(plan) + (f"; device {device}\n" if device else "\n"))
+    print_heading(plan, f"; device {device}" if device else "")
+    print()
     terminal.print_table(
         [
             (r["id"], r["verdict"], _brief(r, "before"), _brief(r, "after"), _note(r))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from contextlib import nullcontext
 
 import rope_shim
 from rope_shim.bootstrap import ENGINE
@@ -11,19 +12,22 @@ from rope_shim.core.plan import make_plan
 from rope_shim.core.settings import Settings
 from rope_shim.harness import vendors
 from rope_shim.harness.process import Send
+from rope_shim.harness.switches import switched
 from rope_shim.host.device import current_device
 from rope_shim.probing.finding import ABSENT, Finding, run_probe
 
 
-def run(patch_ids: list[str], send: Send) -> None:
+def run(request: dict[str, dict[str, str]], send: Send) -> None:
+    """Each patch's id comes with the variables, if any, that are to be set for its probe alone."""
     predictions = make_plan(Settings.read()).predictions
-    patches = [predictions[patch_id].patch for patch_id in patch_ids]
+    patches = [predictions[patch_id].patch for patch_id in request]
     if any("vllm" in patch.requires for patch in patches):
         prepare_vllm()
     send(device=current_device())
     for patch in patches:
-        finding = probe_here(patch)
-        record = next(each for each in rope_shim.status()["patches"] if each["id"] == patch.id)
+        with switched(**request[patch.id]) if request[patch.id] else nullcontext():
+            finding = probe_here(patch)
+            record = next(each for each in rope_shim.status()["patches"] if each["id"] == patch.id)
         send(finding=finding.as_json(), state=record["state"], reason=record["reason"])
 
 

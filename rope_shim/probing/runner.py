@@ -19,6 +19,7 @@ class Run:
     """The probes' findings under one set of variables."""
 
     variables: Mapping[str, str]
+    by_probe: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # further variables
     device: str = ""
     findings: dict[str, Finding] = field(default_factory=dict)
     states: dict[str, tuple[str, str]] = field(default_factory=dict)  # what the engine recorded
@@ -42,6 +43,13 @@ def run_both_ways(
     return runs
 
 
+def run_once(
+    run: Run, patch_ids: Sequence[str], timeout: float, progress: Callable[[str], None]
+) -> Run:
+    asyncio.run(_complete(run, patch_ids, timeout, progress))
+    return run
+
+
 async def _complete(
     run: Run, patch_ids: Sequence[str], timeout: float, progress: Callable[[str], None]
 ) -> None:
@@ -50,7 +58,8 @@ async def _complete(
         progress(patch_id)
 
     while remaining := [patch_id for patch_id in patch_ids if patch_id not in run.findings]:
-        async with process.start("rope_shim.probing.child", remaining, run.variables) as child:
+        request = {patch_id: run.by_probe.get(patch_id, {}) for patch_id in remaining}
+        async with process.start("rope_shim.probing.child", request, run.variables) as child:
             at_stake = remaining
             try:
                 run.device = (await child.receive(max(timeout, _IMPORT_TIMEOUT)))["device"]

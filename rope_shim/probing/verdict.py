@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rope_shim.core.patch import FIX
-from rope_shim.core.plan import Forecast, Prediction
+from rope_shim.core.planner import Forecast, Prediction
 from rope_shim.probing.finding import ABSENT, CRASHED, HAS_NO_PROBE, HUNG, RIGHT, Finding
 
 FIXED, NOT_NEEDED, STILL_WRONG, MADE_WORSE = "fixed", "not needed", "still wrong", "made worse"

@@ -5,7 +5,6 @@ import socket
 import pytest
 
 from rope_shim.cli.redact import redact
-from tests import environments
 from tests.toy import wrapping
 
 
@@ -101,19 +100,6 @@ def test_the_report_holds_no_host_user_or_path(site):
 
 def test_a_quoted_path_with_spaces_is_removed_whole():
     assert redact("cannot open '/home/a b/c.py': no") == "cannot open '<path>': no"
-
-
-@pytest.mark.commands
-def test_a_real_vllm_whose_version_is_unknown(tmp_path):
-    environment = environments.official("0.35.0").install_shim(environments.shim_wheel())
-    (tmp_path / "vllm").mkdir()
-    for entry in (environment.site_packages / "vllm").iterdir():
-        if entry.name != "_version.py":
-            (tmp_path / "vllm" / entry.name).symlink_to(entry)
-    process = environment.run("-m", "rope_shim", "verify", "mrope.yarn-ramp", PYTHONPATH=tmp_path)
-    assert process.returncode == 1
-    assert "the version of vllm is unknown" in process.stdout
-    assert "To turn it on: ROPE_SHIM_ENABLE=mrope.yarn-ramp" in process.stdout
 
 
 @pytest.mark.parametrize("result", [1, 2], ids=["unpatched", "patched"])

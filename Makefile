@@ -3,13 +3,13 @@ PYTHON ?= python3
 JOBS ?= 2
 RUN := .venv/bin/python -m
 
-.PHONY: demo quick test engine census differential matrix patch docs try bench clean
+.PHONY: demo quick test engine census differential matrix patch docs release backtest bench clean
 
 demo: .venv/ready
 	$(RUN) examples.demo
 
 quick: .venv/ready
-	$(RUN) nox --allow-parallel --parallel $(JOBS) -s newest unit lint
+	$(RUN) nox --allow-parallel --parallel $(JOBS) -s recent unit lint
 
 test: .venv/ready
 	$(RUN) nox --allow-parallel --parallel $(JOBS)
@@ -33,8 +33,12 @@ patch: .venv/ready
 docs: .venv/ready
 	$(RUN) nox -s docs
 
-try: .venv/ready
-	$(RUN) nox -s try -- $(RELEASE)
+release: .venv/ready
+	$(RUN) nox -s release -- $(RELEASE)
+	$(RUN) nox -s matrix census -- $(RELEASE)
+
+backtest: .venv/ready
+	$(RUN) nox -s backtest hidden
 
 bench: .venv/ready
 	$(RUN) nox -s bench_worth bench bench_mrope bench_device_ops bench_startup

@@ -14,7 +14,7 @@ from tests.census import judge as census_judge
 from tests.census import page as census_page
 from tests.census import run as census_run
 from tests.differential import run as differential_run
-from tests.matrix import judge, new_release, pages, record, rows, run
+from tests.matrix import backtest, judge, new_release, pages, record, rows, run, wrapped_code
 from tests.matrix.digests import HOST
 
 nox.options.default_venv_backend = "none"
@@ -84,8 +84,8 @@ def attempt(session, row, processes):
 
 
 @nox.session
-def newest(session):
-    """Every probe on the newest release, with all the patches on."""
+def recent(session):
+    """Every probe on a recent release, with all the patches on."""
     row = rows.find_row(rows.SLICE[0])
     attempt(session, row, [judge.plan_together(row, manifest.builtin(), whole=False)])
 
@@ -150,6 +150,7 @@ def prove(session, work):
         if not is_green(session, run.run_row(row, parts)):
             failed.append(row.name)
     record.update(manifest.builtin(), ROWS)
+    wrapped_code.update(manifest.builtin(), [row for row, _ in work], ROWS)
     if failed:
         session.error(f"red: {', '.join(failed)}")
 
@@ -258,15 +259,42 @@ def docs(session):
         path.write_text(text)
 
 
-@nox.session(name="try")
-def try_release(session):
-    """Says which ranges a new vLLM release can join, and which patches it makes needless."""
+@nox.session
+def release(session):
+    """Tries a new vLLM release, and writes its ranges, landmark and row. The Makefile proves it."""
     if len(session.posargs) != 1:
-        session.error("name one release: make try RELEASE=0.36.0")
-    for patch_id, advice in new_release.try_release(session.posargs[0]):
-        session.log(f"{patch_id:32} {advice}")
-    for fault in census_faults(session.posargs[0]):
-        session.warn(fault)
+        session.error("name one release: make release RELEASE=0.37.0")
+    for patch_id, done in new_release.take_in(session.posargs[0]):
+        session.log(f"{patch_id:32} {done}")
+
+
+@nox.session
+def hidden(session):
+    """Each minor release with its version hidden, or those named after `--`."""
+    faults = []
+    for row in map(rows.Row, session.posargs) if session.posargs else backtest.minors():
+        session.log(f"{row.name}: {(unlike := backtest.unlike_when_hidden(row)) or 'the same'}")
+        faults += [f"{row.name}: {each}" for each in unlike]
+    fail_on(session, faults)
+
+
+@nox.session(name="backtest")
+def carry_forward(session):
+    """What the code alone would have carried to each release. `-- probes` skips the slow judges."""
+    steps = list(backtest.steps())
+    kept, needed = (
+        sum(len(s.needed & getattr(s, of)) for s in steps) for of in ("carried", "needed")
+    )
+    session.log(f"{kept} of {needed} needed patches are kept: {kept / needed:.1%}")
+    faults = ["too few are kept"] * (kept < backtest.TARGET * needed)
+    for step in (each for each in steps if each.needless):
+        session.log(f"{(name := step.row.name)} is also given {', '.join(step.needless)}")
+        faults += [f"{name}: {each} is worse" for each in backtest.probes_made_worse(step)]
+        if "probes" not in session.posargs:
+            with backtest.carrying(step):
+                faults += census_faults(name, census_run.DOZEN)
+                faults += differential_run.compare(name, differential_run.QUICK)[0]
+    fail_on(session, faults)
 
 
 @nox.session

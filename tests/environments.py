@@ -47,6 +47,8 @@ OLDER_TORCH = ["torch==2.10.0", "torchvision==0.25.0", "intel-openmp==2024.2.1"]
 
 # Names a patch to keep off in every process that a test starts, to show that the test then fails.
 WITHOUT = "TEST_WITHOUT_PATCH"
+# And those to force on, to show that they do no harm.
+WITH = "TEST_WITH_PATCHES"
 
 OFFLINE_CPU = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -70,8 +72,9 @@ def clean_environ(**settings):
         for name, value in os.environ.items()
         if not name.startswith("ROPE_SHIM_") and name not in dropped
     }
-    if without := os.environ.get(WITHOUT):
-        settings["ROPE_SHIM_DISABLE"] = f"{settings.get('ROPE_SHIM_DISABLE', '')},{without}"
+    for name, ours in (("ROPE_SHIM_DISABLE", WITHOUT), ("ROPE_SHIM_ENABLE", WITH)):
+        if named := os.environ.get(ours):
+            settings[name] = f"{settings.get(name, '')},{named}"
     return {**inherited, **OFFLINE_CPU, **{name: str(value) for name, value in settings.items()}}
 
 

@@ -17,7 +17,7 @@ VLLM_RELEASES = """
     0.9.0 0.9.0.1 0.9.1 0.9.2 0.10.0 0.10.1 0.10.1.1 0.10.2 0.11.0 0.11.1 0.11.2 0.12.0 0.13.0
     0.14.0 0.14.1 0.15.0 0.15.1 0.16.0 0.17.0 0.17.1 0.18.0 0.18.1 0.19.0 0.19.1 0.20.0 0.20.1
     0.20.2 0.21.0 0.22.0 0.22.1 0.23.0 0.24.0 0.25.0 0.25.1 0.26.0 0.27.0 0.27.1 0.28.0 0.29.0
-    0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0
+    0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0 0.36.0
 """.split()
 # What `make test` runs. Between them they have every patch that a CPU can show a fault for.
 SLICE = """
@@ -28,11 +28,13 @@ SLICE = """
 """.split()
 # The rows on which `make test` runs the patches' own tests, and those that `make matrix` adds.
 SUITES = """
-    0.35.0 0.11.0 ascend-0.23.0-A2-standin ascend-0.26.0rc1-310P-standin gaudi-fork-0.7.3-standin
-    gaudi-plugin-0.16.0-standin optimum-habana-1.21.2-standin optimum-rbln-0.7.3.post2-standin
-    optimum-rbln-0.12.0-standin
+    0.35.0 0.11.0 ascend-0.23.0-A2-standin ascend-0.26.0rc1-310P-standin gaudi-plugin-0.16.0-standin
+    optimum-rbln-0.7.3.post2-standin optimum-rbln-0.12.0-standin
 """.split()
-FURTHER_SUITES = "0.9.2 0.13.0 ascend-0.18.0-310P-standin optimum-rbln-0.7.4-standin".split()
+FURTHER_SUITES = """
+    0.9.2 0.13.0 ascend-0.18.0-310P-standin gaudi-fork-0.7.3-standin optimum-habana-1.21.2-standin
+    optimum-rbln-0.7.4-standin
+""".split()
 # No probe in the slice misses these patches' `apply`, and this test does.
 BY_TEST = {
     "mrope.fused-gpu": "tests/patches/test_gpu_patches.py",

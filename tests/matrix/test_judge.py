@@ -1,6 +1,7 @@
 import dataclasses
 
 import pytest
+import tomllib
 from packaging.specifiers import SpecifierSet
 
 from rope_shim.core import manifest
@@ -75,7 +76,8 @@ def test_rows_cover_every_minor_and_both_sides_of_an_edge():
     narrow = dataclasses.replace(RAMP, requires={"vllm": SpecifierSet(">=0.8.2,<0.20.1")})
     releases = rows.vllm_releases([narrow])
     assert {"0.8.1", "0.8.2", "0.20.0", "0.20.1"} <= set(releases)
-    assert {int(release.split(".")[1]) for release in releases} == set(range(6, 36))
+    newest = int(manifest.NEWEST["vllm"].split(".")[1])
+    assert {int(release.split(".")[1]) for release in releases} == set(range(6, newest + 1))
 
 
 def test_an_environment_that_cannot_be_built_is_red(tmp_path, monkeypatch):
@@ -86,17 +88,13 @@ def test_an_environment_that_cannot_be_built_is_red(tmp_path, monkeypatch):
     assert RAMP.id in run.stale_parts(row)
 
 
-@pytest.mark.parametrize(
-    ("before", "verdict", "advice"),
-    [
-        ("wrong", "fixed", "widen"),
-        ("right", "not needed", "needless"),
-        ("wrong", "crashed", "rework"),
-    ],
-)
-def test_the_advice_for_a_new_release(before, verdict, advice):
-    result = {"before": {"outcome": before}, "after": {"detail": "why"}, "verdict": verdict}
-    assert new_release.advice(RAMP, "0.99.0", result).startswith(advice)
+def test_a_new_release_ends_one_patchs_range_and_no_others():
+    before = new_release.MANIFEST.read_text()
+    after = new_release.with_range_ended(before, RAMP.id, "0.99.0", is_fixed=True)
+    old, new = (tomllib.loads(each)["patches"] for each in (before, after))
+    assert [each for each in old if old[each] != new[each]] == [RAMP.id]
+    assert new[RAMP.id]["requires"] == {"vllm": ">=0.11.0,<0.99"}
+    assert new[RAMP.id]["upstream"] == "fixed in 0.99.0"
 
 
 def test_make_test_has_a_check_for_every_patch():

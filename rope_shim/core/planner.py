@@ -70,11 +70,11 @@ class Planner:
             return Prediction(patch, Forecast.OFF, reason)
         if reason := _why_never(patch, self.packages):
             return Prediction(patch, Forecast.STOOD_DOWN, reason, forcible=False)
-        numbered = {name: each.as_numbered for name, each in self.packages.items()}
         is_guess = any(self.packages[name].untested for name in patch.requires)
         # A range that the site wrote is about the version as it is spelled.
         entry = self.manifest.site_entries.get(patch.id, {})
         if not patch.is_shipped or "requires" in entry or ("hooks" in entry and is_guess):
+            numbered = {name: each.as_numbered for name, each in self.packages.items()}
             doubt = _why_out_of_range(patch, numbered)
             found = self._unless(doubt, patch, numbered)
             return replace(found, unmet=is_guess and bool(doubt) and not found.active)

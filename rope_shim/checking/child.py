@@ -16,11 +16,14 @@ def run(request: dict[str, Any], send: Send) -> None:
         importlib.import_module("vllm.config")  # before torch, as in a server
         importlib.import_module("vllm.platforms")
     except Exception as error:
-        return send(bad_install=f"vLLM cannot be imported: {describe(error)}")
+        return send(done=True, bad_install=f"vLLM cannot be imported: {describe(error)}")
     from rope_shim.checking.report import report_on
 
     try:
         words, folder = request["words"], Path(request["folder"])
-        send(**report_on(words, folder, lambda step: send(progress=step)))
+        report = report_on(
+            words, folder, lambda step: send(progress=step), request["engine_tokens"]
+        )
+        send(done=True, **report)
     except BadInput as error:
-        send(bad_input=str(error))
+        send(done=True, bad_input=str(error))

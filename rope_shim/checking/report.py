@@ -13,6 +13,7 @@ from rope_shim.checking import blame, culprits
 from rope_shim.checking.differences import DIFFERENCES
 from rope_shim.checking.draft.comparison import Draft, DraftCheck, check_draft
 from rope_shim.checking.draft.request import Request
+from rope_shim.checking.logprobs import miniature as for_engine
 from rope_shim.checking.read import rope_settings, serve_line, speculators
 from rope_shim.checking.read.model import Model
 from rope_shim.checking.read.serve_line import ServeLine
@@ -28,20 +29,35 @@ Progress = Callable[[str], None]
 _TOWER = re.compile(r"(vision|visual|image|video|audio|speech|talker)\w*(config|encoder)|visual")
 
 
-def report_on(words: Sequence[str], folder: Path, progress: Progress) -> dict[str, Any]:
+def report_on(
+    words: Sequence[str], folder: Path, progress: Progress, engine_tokens: int | None = None
+) -> dict[str, Any]:
+    """With `engine_tokens`, its `engine` is the plan for that run, or why there can be none."""
     vendors.register_ropes()
     vendors.keep_tables_on_cpu()
     with world.alone_on_cpu() as bare_config:
         line = serve_line.read(words)
-        return {"model": line.model, **judge(line, folder, bare_config, progress)}
+        progress("building a miniature in transformers")
+        miniature = miniature_of(line, folder, bare_config)
+        report = {"model": line.model, **judge(miniature, progress)}
+        return {**report, "engine": engine_tokens and plan_for_engine(miniature, engine_tokens)}
 
 
-def judge(line: ServeLine, folder: Path, bare_config: Any, progress: Progress) -> dict[str, Any]:
+def miniature_of(line: ServeLine, folder: Path, bare_config: Any) -> Miniature:
     model = Model.read(line, features.prefers_mistral_format())
     if for_target := speculators.line_for_target(model):
         model = Model.read(for_target, features.prefers_mistral_format())
-    progress("building a miniature in transformers")
-    miniature = Miniature(model, folder, bare_config)
+    return Miniature(model, folder, bare_config)
+
+
+def plan_for_engine(miniature: Miniature, tokens: int) -> dict[str, Any] | str:
+    try:
+        return asdict(for_engine.write(miniature, tokens))
+    except NotCompared as reason:
+        return str(reason)
+
+
+def judge(miniature: Miniature, progress: Progress) -> dict[str, Any]:
     draft, left_out = _whole_line(miniature, progress)
     comparison = ModelComparison(miniature)
     found = culprits.both_ways(comparison.run, lambda how: progress(f"running the miniature {how}"))
@@ -79,7 +95,12 @@ def judge(line: ServeLine, folder: Path, bare_config: Any, progress: Progress) -
         "mtp": draft and {"stock": draft.stock.missed, "patched": draft.patched.missed},
         "draft_compared": draft.compared if draft else (),
         "unchecked_because": reasons,
-        "not_checked": [*reasons, *patched.left_out, *left_out, *_never_run(model, bool(draft))],
+        "not_checked": [
+            *reasons,
+            *patched.left_out,
+            *left_out,
+            *_never_run(miniature.model, bool(draft)),
+        ],
     }
 
 

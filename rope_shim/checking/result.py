@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 MODEL, TABLE = "model", "table"
 THETA, SCALING, PAIRING, WIDTH, SCALE = "theta scaling pairing width scale".split()
-LENGTH, CRASH, REFUSED, DRAFT, UNKNOWN = "length crash refused draft unknown".split()
+LENGTH, CRASH, REFUSED, DRAFT, ENGINE, UNKNOWN = "length crash refused draft engine unknown".split()
 
 
 class NotCompared(Exception):

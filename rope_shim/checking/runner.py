@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rope_shim.checking.logprobs import merging
+from rope_shim.checking.logprobs import runner as logprobs
+from rope_shim.checking.logprobs.plan import Wishes
 from rope_shim.checking.read import hub, serve_line
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.model import Model
@@ -29,24 +31,35 @@ def refuse_early(words: Sequence[str]) -> None:
         Model.read(line)
 
 
-def ask_vllm(words: Sequence[str], progress: Callable[[str], None]) -> dict[str, Any]:
-    variables = {**_ALONE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
-
-    async def ask(folder: str) -> Any:
-        job = {"words": words, "folder": folder}
-        async with process.start("rope_shim.checking.child", job, variables) as child:
-            while "progress" in (event := await child.receive(_TIMEOUT)):
-                progress(event["progress"])
-            return event
-
+def ask_vllm(
+    words: Sequence[str], progress: Callable[[str], None], engine: Wishes | None = None
+) -> dict[str, Any]:
     progress("importing vLLM")
     try:
         with tempfile.TemporaryDirectory() as folder:
-            answer: dict[str, Any] = asyncio.run(ask(folder))
+            job = {"words": words, "folder": folder, "engine_tokens": engine and engine.tokens}
+            report = _without_engine(job, progress)
+            plan = report.pop("engine")
+            if engine is None:
+                return {**report, "engine": None}
+            if isinstance(plan, str):
+                found = logprobs.not_run(plan)
+            else:
+                found = logprobs.Run(plan, words, engine.timeout, progress).report()
+                report["not_checked"] += plan["left_out"]
     except (process.Hung, process.Died) as error:
         raise ChildProcessError(str(error)) from None
-    if "bad_input" in answer:
-        raise BadInput(answer["bad_input"])
-    if "bad_install" in answer:
-        raise ShimError(answer["bad_install"])
-    return answer
+    return dict(merging.anonymous(merging.merged(report, found), report["model"]))
+
+
+def _without_engine(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+    variables = {**_ALONE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
+    variables["TMPDIR"] = job["folder"]
+    for event in process.events("rope_shim.checking.child", job, variables, _TIMEOUT):
+        if "progress" in event:
+            progress(event["progress"])
+    if "bad_input" in event:
+        raise BadInput(event["bad_input"])
+    if "bad_install" in event:
+        raise ShimError(event["bad_install"])
+    return event

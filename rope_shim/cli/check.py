@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import math
+import signal
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from rope_shim import __version__
+from rope_shim.checking.logprobs.plan import FEWEST_TOKENS, MOST_TOKENS, USUAL_TOKENS, Wishes
 from rope_shim.checking.read import serve_line
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.cli import terminal
@@ -21,12 +25,12 @@ from rope_shim.core.settings import Settings
 
 REPORT_FORMAT = 1
 BROKE = 3
-ALWAYS_UNCHECKED = "the device's kernels (see verify)"
+WITHOUT_ENGINE = "the device's kernels, the runner and the KV cache (see --engine)"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False  # it would take some of vLLM's flags
-    parser.usage = "%(prog)s [--json] [--strict] [--plot FILE] [vllm serve] MODEL [FLAG ...]"
+    parser.usage = "%(prog)s [OPTION ...] [vllm serve] MODEL [FLAG ...]"
     parser.add_argument(
         "--strict",
         action="store_true",
@@ -34,6 +38,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw the error against position, as PNG or SVG"
+    )
+    parser.add_argument(
+        "--engine",
+        action="store_true",
+        help="also serve a miniature in the whole engine, on this device, and compare log-probs",
+    )
+    parser.add_argument(
+        "--engine-tokens",
+        type=int,
+        metavar="N",
+        help=f"the length of its long prompts (default {USUAL_TOKENS:,}); implies --engine",
+    )
+    parser.add_argument(
+        "--engine-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="how long its start or any one step may take (default 600); implies --engine",
     )
     parser.epilog = (
         "The rest is read as `vllm serve` reads it, with --max-model-len, --hf-overrides, --model "
@@ -60,11 +81,13 @@ def _run(options: argparse.Namespace) -> int:
     plan, words = make_plan(Settings.read()), serve_line.without_command(options.flags)
     if options.plot:
         _require_plottable(options.plot)
+    engine = _engine_wishes(options)
     runner.refuse_early(words)
     if "vllm" not in plan.packages:
         raise ShimError("check needs vLLM, which is not installed")
     try:
-        report = _report(plan, runner.ask_vllm(words, terminal.progress))
+        with _signals_as_ctrl_c():
+            report = _report(plan, runner.ask_vllm(words, terminal.progress, engine))
     except BadInput:
         if not plan.problems:
             raise
@@ -85,6 +108,28 @@ def _run(options: argparse.Namespace) -> int:
     return int(is_wrong or (options.strict and is_in_doubt))
 
 
+def _engine_wishes(options: argparse.Namespace) -> Wishes | None:
+    given = {"tokens": options.engine_tokens, "timeout": options.engine_timeout}
+    given = {key: each for key, each in given.items() if each is not None}
+    wishes = Wishes(**given)
+    if not FEWEST_TOKENS <= wishes.tokens <= MOST_TOKENS:
+        raise UsageError(f"--engine-tokens must be from {FEWEST_TOKENS} to {MOST_TOKENS:,}")
+    if not 0 < wishes.timeout < math.inf:
+        raise UsageError("--engine-timeout must be a number of seconds above 0")
+    return wishes if options.engine or given else None
+
+
+@contextmanager
+def _signals_as_ctrl_c() -> Iterator[None]:
+    """So that a job that is cancelled, too, ends its engine and removes its files."""
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+                signal.signal(number, signal.default_int_handler)
+        yield
+
+
 def _require_plottable(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError("--plot needs a file name that ends in .png, .svg or .pdf")
@@ -102,7 +147,7 @@ def _report(plan: Plan, answer: dict[str, Any]) -> dict[str, Any]:
         "untested": plan.guess_as_json(),
         **answer,
         "cures": [*answer["cures"], *_other_cures(plan, answer)],
-        "not_checked": [*answer["not_checked"], ALWAYS_UNCHECKED],
+        "not_checked": answer["not_checked"] + [WITHOUT_ENGINE] * (not answer["engine"]),
     }
 
 
@@ -118,7 +163,7 @@ def _other_cures(plan: Plan, answer: dict[str, Any]) -> Iterator[str]:
 def _plot(plan: Plan, report: dict[str, Any], path: Path) -> None:
     from rope_shim.checking import plot
 
-    if not report["ropes"]:
+    if not (report["ropes"] or plot.has_engine_curve(report)):
         raise UsageError("no rope was checked, so there is nothing to plot")
     title = printable(f"{report['model']} on {plan.packages['vllm']}")
     try:

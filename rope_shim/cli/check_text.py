@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from rope_shim.checking.logprobs.plan import STEPS
 from rope_shim.checking.read.spellings import shown
 from rope_shim.cli import terminal
 from rope_shim.cli.common import print_heading
@@ -41,10 +43,42 @@ def print_report(plan: Plan, report: dict[str, Any]) -> None:
     if report["mtp"]:
         cells = (cell for side in SIDES for cell in _mtp_cells(report["mtp"][side]))
         rows.append(("the draft's weights", *cells))
+    rows += _engine_rows(report["engine"]) if report["engine"] else []
     if rows:
         terminal.print_table(rows, header=("PART", "STOCK", "ERROR", "PATCHED", "ERROR"))
         print()
     terminal.print_table(_notes(plan, report), fold=True)
+
+
+def _engine_rows(engine: dict[str, Any]) -> list[tuple[str, ...]]:
+    by_side = [{each["step"]: each for each in engine[side]["steps"]} for side in SIDES]
+    return [
+        (f"engine: {name}", *(cell for steps in by_side for cell in _step_cells(steps.get(name))))
+        for name in ("start", *STEPS)
+        if any(name in steps for steps in by_side)
+    ]
+
+
+def _step_cells(step: dict[str, Any] | None) -> tuple[str, str]:
+    if step is None or step["error"] is None:
+        return "-" if step is None else step["verdict"].replace("wrong", "crashed"), "-"
+    return step["verdict"], f"{step['error']:.2g}"
+
+
+def _engine_compared(engine: dict[str, Any] | None) -> Iterator[str]:
+    if not engine or not (steps := [s for s in engine["patched"]["steps"] if s["limit"]]):
+        return
+    used = engine["patched"]["settings"]
+    how = [used["device"], used["dtype"], "eager" if used["eager"] else "compiled"]
+    how += [f"blocks of {used['block_size']}"]
+    how += [f"chunks of {used['chunk']:,}" if used["chunk"] < engine["tokens"] else "no chunks"]
+    how += [f"{used['kv_cache_dtype']} KV cache"] * (used["kv_cache_dtype"] != "auto")
+    how += [f"{used['tensor_parallel_size']} ranks"] * (used["tensor_parallel_size"] > 1)
+    yield (
+        f"log-probs in the engine ({', '.join(how)}), to position {engine['tokens']:,}. Rounding "
+        f"sets the limit at {steps[0]['limit']:.2g}, and a planted fault gives "
+        f"{steps[0]['planted']:.2g}"
+    )
 
 
 def _rope_cells(found: dict[str, Any]) -> tuple[str, str]:
@@ -80,7 +114,11 @@ def _notes(plan: Plan, report: dict[str, Any]) -> list[tuple[str, str]]:
     reasons, saved = report["unchecked_because"], report["table_bytes_saved"]
     sections = {
         "Verdict": [_verdict(plan, report)],
-        "Compared": [METHODS[report["comparison"]], *report["draft_compared"]],
+        "Compared": [
+            METHODS[report["comparison"]],
+            *report["draft_compared"],
+            *_engine_compared(report["engine"]),
+        ],
         "Patches that matter": [", ".join(report["patches"]) or "none"],
         **{f"{side.title()} fails": list(map(_fault, report["faults"][side])) for side in SIDES},
         "Cure": report["cures"],

@@ -14,7 +14,8 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import IO, Any
 
 import rope_shim
@@ -26,6 +27,7 @@ Job = Callable[[Any, Send], None]
 
 _MARK = "@rope-shim "
 _LONGEST_EVENT = 2**27
+_GRACE = 100  # fiftieths of a second
 _QUIET_AND_OFFLINE = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -90,9 +92,40 @@ async def start(module: str, request: Any, variables: Mapping[str, str]) -> Asyn
         try:
             yield Child(process, log)
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _end_group(process.pid)
             await process.wait()
+
+
+def _end_group(leader: int) -> None:
+    """Python's resource tracker outlives the first signal, to remove the workers' shared memory."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        try:
+            os.killpg(leader, signal.SIGTERM)
+            for _ in range(_GRACE):
+                time.sleep(0.02)
+                os.killpg(leader, 0)
+        finally:
+            os.killpg(leader, signal.SIGKILL)
+
+
+def events(
+    module: str, request: Any, variables: Mapping[str, str], timeout: float
+) -> Iterator[dict[str, Any]]:
+    """A job's events, up to the one that says `done`. Raises `Hung` or `Died`."""
+    loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
+    try:
+        child = loop.run_until_complete(
+            stack.enter_async_context(start(module, request, variables))
+        )
+        event: dict[str, Any] = {}
+        while not event.pop("done", False):
+            event = loop.run_until_complete(child.receive(timeout))
+            yield {key: each for key, each in event.items() if key != "done"}
+    finally:
+        for task in asyncio.all_tasks(loop):  # left waiting by a Ctrl-C
+            task.cancel()
+        loop.run_until_complete(stack.aclose())
+        loop.close()
 
 
 def serve(module: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,15 +14,8 @@ import torch
 from rope_shim.compat.signatures import accepts
 from rope_shim.core.packages import locate
 from rope_shim.harness import configs, prompts
+from rope_shim.harness.processor_files import FILES, write_files
 
-QWEN_TOKENS = {
-    "vision_start_token_id": "<|vision_start|>",
-    "vision_end_token_id": "<|vision_end|>",
-    "image_token_id": "<|image_pad|>",
-    "video_token_id": "<|video_pad|>",
-}
-PIXELS = {"min_pixels": 28 * 28, "max_pixels": 2**20}
-PATCHES = {"patch_size": 14, "temporal_patch_size": 2, "merge_size": 2}
 QWEN2_5_VL = {
     "config": {
         **configs.LLAMA,
@@ -34,44 +26,9 @@ QWEN2_5_VL = {
         "rope_scaling": {"type": "mrope", "mrope_section": [8, 12, 12]},
         "vision_config": {"tokens_per_second": 2, "depth": 1},
     },
-    "preprocessor": {
-        "image_processor_type": "Qwen2VLImageProcessor",
-        "processor_class": "Qwen2_5_VLProcessor",
-        **PIXELS,
-        **PATCHES,
-    },
-    "tokens": QWEN_TOKENS,
-    "image": "<|vision_start|><|image_pad|><|vision_end|>",
-    "video": "<|vision_start|><|video_pad|><|vision_end|>",
+    **FILES["qwen2_5_vl"],
 }
 _FILE_RATE = 30
-
-
-def write_files(folder: Path, family: Mapping[str, Any]) -> dict[str, Any]:
-    """Writes a tokenizer with a token for each character, and returns the config to go with it."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
-    special = ["<|endoftext|>", *dict.fromkeys(family["tokens"].values())]
-    words = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *special]
-    tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(words)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(special)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    about = {"tokenizer_class": "Qwen2TokenizerFast", "pad_token": special[0]}
-    files = {
-        "tokenizer_config": {**about, **family.get("tokenizer", {})},
-        "preprocessor_config": family["preprocessor"],
-        "video_preprocessor_config": family.get("video_preprocessor"),
-    }
-    for name, content in files.items():
-        if content:
-            (folder / f"{name}.json").write_text(json.dumps(content))
-    ids = {key: words.index(word) for key, word in family["tokens"].items()}
-    config = dict(family["config"])
-    if "thinker_config" in config:
-        return {**config, "thinker_config": {**config["thinker_config"], **ids}}
-    return {**config, **ids}
 
 
 class Served:
@@ -90,7 +47,7 @@ class Served:
         for part in parts:
             kind = type(part).__name__.lower()
             text += "a" * part if kind == "int" else self._family[kind]
-            for name, content in self._contents(part) if kind != "int" else ():
+            for name, content in contents(part, self._family) if kind != "int" else ():
                 data.setdefault(name, []).append(content)
         tokens = self._processor.info.get_tokenizer().encode(text)  # as the server does first
         if hasattr(self._processor.info, "parse_mm_data") and callable(self._processor):
@@ -102,26 +59,28 @@ class Served:
             found = self._processor.apply(tokens, items, options)
         return prompts.Prompt(list(found["prompt_token_ids"]), list(_items(found)))
 
-    def _contents(self, part: Any) -> Iterator[tuple[str, Any]]:
-        import numpy
-        import PIL.Image
 
-        if samples := int(16000 * getattr(part, "sound", 0)):
-            yield "audio", (numpy.zeros(samples, "float32"), 16000)
-        if not hasattr(part, "rows"):
-            return
-        side = 2 * self._family["preprocessor"]["patch_size"]
-        height, width = side * part.rows, side * part.columns
-        if not hasattr(part, "frames"):
-            yield "image", PIL.Image.new("RGB", (width, height))
-            return
-        frames = numpy.zeros((2 * part.frames, height, width, 3), "uint8")
-        duration = part.frames * part.seconds
-        total = round(duration * _FILE_RATE)
-        about = {"total_num_frames": total, "fps": _FILE_RATE, "duration": duration}
-        about["frames_indices"] = [n * total // len(frames) for n in range(len(frames))]
-        about.update(video_backend="opencv", do_sample_frames=False)
-        yield "video", (frames, about) if loader_gives_metadata() else frames
+def contents(part: Any, family: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A part of a prompt as a request holds it, by modality. Its pixels are seeded noise."""
+    import numpy
+    import PIL.Image
+
+    if samples := int(16000 * getattr(part, "sound", 0)):
+        yield "audio", (numpy.zeros(samples, "float32"), 16000)
+    if not hasattr(part, "rows"):
+        return
+    side = 2 * family["preprocessor"]["patch_size"]
+    shape = (2 * getattr(part, "frames", 1), side * part.rows, side * part.columns, 3)
+    frames = numpy.random.default_rng(0).integers(256, size=shape, dtype="uint8")
+    if not hasattr(part, "frames"):
+        yield "image", PIL.Image.fromarray(frames[0])
+        return
+    duration = part.frames * part.seconds
+    total = round(duration * _FILE_RATE)
+    about = {"total_num_frames": total, "fps": _FILE_RATE, "duration": duration}
+    about["frames_indices"] = [n * total // len(frames) for n in range(len(frames))]
+    about.update(video_backend="opencv", do_sample_frames=False)
+    yield "video", (frames, about) if loader_gives_metadata() else frames
 
 
 def loader_gives_metadata() -> bool:

@@ -29,7 +29,7 @@ _TOWER = (
     r"|Encoder(Model)?$|(Projector|Resampler|Merger)(Model)?$"
 )
 # Constructors look these up, though nothing here runs them.
-_ACTIVATIONS = (
+ACTIVATIONS = (
     "silu_and_mul mul_and_silu gelu_and_mul gelu_tanh_and_mul gelu_new gelu_fast gelu_quick "
     "gelu_tanh fatrelu_and_mul silu_and_mul_with_clamp relu_squared"
 ).split()
@@ -75,7 +75,7 @@ def without_kernels() -> Iterator[None]:
         for layer in _kernel_layers():
             keeping = _keeping_arguments(layer.__init__)
             stack.enter_context(standing_in([layer], {"__init__": keeping}))
-        for name in _ACTIVATIONS:
+        for name in ACTIVATIONS:
             if not hasattr(torch.ops._C, name):
                 stack.enter_context(replaced(torch.ops._C, name, None))
         stack.enter_context(standing_in(loaded(_MODELS), dict.fromkeys(_UNUSED, _Unused)))

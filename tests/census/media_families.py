@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from random import Random
 
-from rope_shim.harness.processors import PATCHES, PIXELS, QWEN2_5_VL
+from rope_shim.harness.processor_files import FILES, PATCHES, PIXELS
+from rope_shim.harness.processors import QWEN2_5_VL
 from rope_shim.harness.prompts import Image, Video
 
 
@@ -26,41 +27,22 @@ def _text(sections, **more):
     return {**sizes, **heads, "rope_scaling": rope, **more}
 
 
-def _qwen2(architecture, model_type, processor):
+def _qwen2(architecture, model_type):
     config = {**QWEN2_5_VL["config"], "architectures": [architecture], "model_type": model_type}
-    config["vision_config"] = {"depth": 1}
-    preprocessor = {**QWEN2_5_VL["preprocessor"], "processor_class": processor}
-    return {**QWEN2_5_VL, "config": config, "preprocessor": preprocessor}
+    return {**FILES[model_type], "config": {**config, "vision_config": {"depth": 1}}}
+
+
+def _nested(architecture, model_type, text):
+    config = {"architectures": [architecture], "model_type": model_type, "text_config": text}
+    return {**FILES[model_type], "config": {**config, "vision_config": {"depth": 1}}}
 
 
 def _qwen3(architecture, model_type):
-    size = {"size": {"shortest_edge": 32 * 32, "longest_edge": 2**22}}
-    patches = {**PATCHES, **size, "patch_size": 16, "processor_class": "Qwen3VLProcessor"}
-    config = {"architectures": [architecture], "model_type": model_type}
-    return {
-        **QWEN2_5_VL,
-        "config": {**config, "text_config": _text([24, 20, 20]), "vision_config": {"depth": 1}},
-        "preprocessor": {**patches, "image_processor_type": "Qwen2VLImageProcessorFast"},
-        "video_preprocessor": {**patches, "video_processor_type": "Qwen3VLVideoProcessor"},
-    }
+    return _nested(architecture, model_type, _text([24, 20, 20]))
 
 
-def _glm(architecture, model_type, prefix="Glm4v"):
-    size = {"size": {"shortest_edge": 28 * 28, "longest_edge": 2**22}}
-    patches = {**PATCHES, **size, "processor_class": f"{prefix}Processor"}
-    config = {"architectures": [architecture], "model_type": model_type}
-    text = _text([8, 12, 12], partial_rotary_factor=0.5)
-    return {
-        "config": {**config, "text_config": text, "vision_config": {"depth": 1}},
-        "preprocessor": {**patches, "image_processor_type": f"{prefix}ImageProcessor"},
-        "video_preprocessor": {**patches, "video_processor_type": f"{prefix}VideoProcessor"},
-        "tokens": {
-            **{f"{kind}_token_id": f"<|{kind}|>" for kind in ("image", "video")},
-            **{f"{kind}_start_token_id": f"<|begin_of_{kind}|>" for kind in ("image", "video")},
-            **{f"{kind}_end_token_id": f"<|end_of_{kind}|>" for kind in ("image", "video")},
-        },
-        **{kind: f"<|begin_of_{kind}|><|{kind}|><|end_of_{kind}|>" for kind in ("image", "video")},
-    }
+def _glm(architecture, model_type):
+    return _nested(architecture, model_type, _text([8, 12, 12], partial_rotary_factor=0.5))
 
 
 def _omni(architecture, model_type, processor, patch_size, **thinker):
@@ -112,14 +94,14 @@ _TAIL = "ForConditionalGeneration"
 PROCESSED = {
     each["config"]["architectures"][0]: each
     for each in (
-        _qwen2(f"Qwen2VL{_TAIL}", "qwen2_vl", "Qwen2VLProcessor"),
+        _qwen2(f"Qwen2VL{_TAIL}", "qwen2_vl"),
         QWEN2_5_VL,
         _qwen3(f"Qwen3VL{_TAIL}", "qwen3_vl"),
         _qwen3(f"Qwen3VLMoe{_TAIL}", "qwen3_vl_moe"),
         _qwen3(f"Qwen3_5{_TAIL}", "qwen3_5"),
         _glm(f"Glm4v{_TAIL}", "glm4v"),
         _glm(f"Glm4vMoe{_TAIL}", "glm4v_moe"),
-        _glm(f"GlmOcr{_TAIL}", "glm_ocr", "Glm46V"),
+        _glm(f"GlmOcr{_TAIL}", "glm_ocr"),
         _omni(
             "Qwen2_5OmniModel",
             "qwen2_5_omni",

@@ -9,6 +9,7 @@ from pathlib import Path
 from rope_shim.checking.blame import cause_of
 from rope_shim.core.errors import describe
 from rope_shim.harness import processors, prompts, world
+from rope_shim.harness.processor_files import write_files
 from rope_shim.probing import NotApplicable
 from rope_shim.probing.fixtures import media, pruning
 from tests.census import media_families as families
@@ -60,7 +61,7 @@ def through_processor(architecture, family):
                 found[name] = {"refused": describe(error)}
             else:
                 found[name] = numbered(architecture, model.model_config.hf_config, prompt, parts)
-        return {"config": processors.write_files(Path(folder), family), "prompts": found}
+        return {"config": write_files(Path(folder), family), "prompts": found}
 
 
 def through_builder(architecture, like):

@@ -45,7 +45,8 @@ def script(environment, module, *args, **variables):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tests").symlink_to(ROOT / "tests")
         path = ":".join(filter(None, [folder, variables.pop("PYTHONPATH", "")]))
-        process = environment.run("-m", module, *args, PYTHONPATH=path, **_QUIET, **variables)
+        variables = {**_QUIET, **variables, "PYTHONPATH": path}
+        process = environment.run("-m", module, *args, timeout=3600, **variables)
     if process.returncode:
         raise ChildProcessError(f"{module} died: {process.stderr[-3000:]}")
 

@@ -16,13 +16,6 @@ CONTEXT, TRAINED = 4096, 1024
 THETA = 345678.0  # no class's default, so that a dropped one shows
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": TRAINED}
 KEPT = ("rope_theta", "partial_rotary_factor", "mrope_section", "mrope_interleaved")
-_TOWER_DEPTHS = (
-    "depth",
-    "num_hidden_layers",
-    "encoder_layers",
-    "num_layers",
-    "conf_num_hidden_layers",
-)
 
 
 @dataclass(frozen=True)
@@ -45,22 +38,23 @@ def is_rotary(architecture):
     return hasattr(text, "rope_parameters") or hasattr(text, "rotary_dim")
 
 
-def variants(architecture):
+def variants(architecture, *, shrunk=True):
     """By name: the config as transformers 5 saves it, and its forms."""
     saved = getattr(transformers, architecture).config_class().to_json_string(use_diff=True)
-    document = _with_shallow_towers({**json.loads(saved), "architectures": [architecture]})
+    document = shrinking.with_shallow_towers({**json.loads(saved), "architectures": [architecture]})
     for key, value in published.OUTER_KEYS.get(document["model_type"], {}).items():
         document[key] = (
             {**document[key], **value} if isinstance(document.get(key), dict) and value else value
         )
     text = spellings.text_config(document)
     family = text.get("model_type", "").removesuffix("_text")
-    text = {**_few_layers(text), **published.KEYS.get(family, {})}
+    text = {**text, **shrinking.few_layers(text), **published.KEYS.get(family, {})}
     if spellings.text_key(document) and (inner := MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(family)):
         text.update({"architectures": [inner]} if family == text["model_type"] else {})
     document = spellings.with_text(document, text)
-    document = shrinking.shrink(document, shrinking.changes_for(text))
-    text.update(shrinking.changes_for(text))
+    if shrunk:
+        document = shrinking.shrink(document, shrinking.changes_for(text))
+        text.update(shrinking.changes_for(text))
     text.update({key: CONTEXT for key in ("max_position_embeddings", "n_positions") if key in text})
     text.update({key: TRAINED for key in ("original_max_position_embeddings",) if key in text})
     for key in ("rope_theta", "rope_scaling"):
@@ -185,29 +179,3 @@ def _spellings(document, text):
     if document["model_type"] in ("qwen2_vl", "qwen2_5_vl"):  # published with no text_config
         whole = {**old, **{key: each for key, each in whole.items() if key != "text_config"}}
     return [*forms, Form("spelling 4", whole)]
-
-
-def _few_layers(text):
-    """The first layers, as many as it takes to have one of each kind."""
-    key = next((key for key in ("num_hidden_layers", "n_layer", "num_layers") if key in text), None)
-    if key is None:
-        return text
-    lists = {k: v for k, v in text.items() if isinstance(v, list) and len(v) == text[key]}
-    kinds = {k: v for k, v in lists.items() if len(set(map(str, v))) <= 4}
-    last_new = max((each.index(value) for each in kinds.values() for value in each), default=0)
-    count = min(max(last_new + 1, 2), text[key])
-    few = {**text, key: count, **{name: each[:count] for name, each in lists.items()}}
-    if per_layer := few.get("per_layer_config"):
-        few["per_layer_config"] = {k: v for k, v in per_layer.items() if int(k) < count}
-    return few
-
-
-def _with_shallow_towers(document):
-    for key, tower in document.items():
-        if isinstance(tower, dict) and key == "thinker_config":
-            _with_shallow_towers(tower)
-        elif isinstance(tower, dict) and re.search("vision|audio|encoder", key):
-            counted = {"layer_types", "depths", "adapter_config"} & {*tower, *document}
-            if not counted:
-                tower.update({name: 2 for name in _TOWER_DEPTHS if tower.get(name)})
-    return document

@@ -20,7 +20,7 @@ def verdicts(draw, vllm_config, folder):
     given = {"max_model_len": draw.max_model_len, "hf_overrides": draw.overrides}
     line = ServeLine(str(model), {key: each for key, each in given.items() if each})
     try:
-        found = report.judge(line, folder, vllm_config, lambda step: None)
+        found = report.judge(report.miniature_of(line, folder, vllm_config), lambda step: None)
     except BadInput as error:
         return {"stock": "refused", "patched": "refused", "why": str(error)}
     why = f"{found['faults']} {found['unchecked_because']}"

@@ -8,7 +8,7 @@ import torch
 from vllm.engine.arg_utils import EngineArgs
 
 from rope_shim.checking.read.limits import BadInput
-from rope_shim.checking.scores.in_transformers import IS_OLD
+from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.compat import features
 from rope_shim.core.packages import locate
 from rope_shim.harness.switches import switched_off

@@ -8,7 +8,7 @@ import pytest
 
 from rope_shim.checking.read import hub, serve_line
 from rope_shim.checking.read.limits import BadInput
-from rope_shim.checking.scores.in_transformers import IS_OLD
+from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.harness import configs, world
 from tests.patches.checked import faults, folder_with, in_hub_cache, report
 from tests.patches.conftest import requires

@@ -8,7 +8,7 @@ import re
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,22 +17,21 @@ import torch
 import transformers
 
 from rope_shim.checking.causes.layer import on_axes
-from rope_shim.checking.differences import Expectation, alternatives
+from rope_shim.checking.differences import Expectation
 from rope_shim.checking.read import spellings
 from rope_shim.checking.read.spellings import Json
 from rope_shim.checking.result import NotCompared
-from rope_shim.checking.scores import layers
+from rope_shim.checking.scores import layers, readings
 from rope_shim.checking.scores.layers import SILENT, TOWER, Expected, Layers
+from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.checking.scores.transformers_recorder import Recorder
 from rope_shim.core.errors import describe
 from rope_shim.harness import stubs
 from rope_shim.harness.stubs import replaced
-from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import Spec
 
-IS_OLD = int(transformers.__version__.split(".")[0]) < 5
 _DERIVED = ("_decay", "slope_rate")  # buffers that published checkpoints leave out
-_WAY_OUT = re.compile(r"\.(o_proj|out_proj|o_b_proj|dense|c_proj|[wW]o)\.")
+WAY_OUT = re.compile(r"\.(o_proj|out_proj|o_b_proj|dense|c_proj|[wW]o)\.")
 
 
 def model_class(document: Json) -> Any:
@@ -48,7 +47,7 @@ def model_class(document: Json) -> Any:
 def parse(document: Json) -> Any:
     """Transformers' config for the document, with what that version would misread put right."""
     config_class = model_class(document).config_class
-    with _or_not_compared("read the config"):
+    with or_not_compared("read the config"):
         text = spellings.in_one_spelling(spellings.text_config(document))
         needs_new_key = not IS_OLD or "gemma3" in config_class.model_type  # 4's Phi-3 refuses it
         if "type" in (text.get("rope_scaling") or ()) and needs_new_key:
@@ -84,13 +83,32 @@ def _undo_own_faults(parsed: Any, text: Json) -> None:
         parsed.rope_parameters["partial_rotary_factor"] = text["partial_rotary_factor"]
 
 
+def build(document: Json, *, fused_attention: bool = False) -> Any:
+    """In float32, with weights that hold nothing yet."""
+    parsed, built = parse(document), model_class(document)
+    attention = "sdpa" if fused_attention and built._supports_sdpa else "eager"
+    with or_not_compared("build the model"), stubs.uninitialised():
+        return built._from_config(
+            parsed, attn_implementation=attention, torch_dtype=torch.float32
+        ).eval()
+
+
+def save(whole: Any, folder: Path, is_kept: Callable[[str], bool]) -> None:
+    """Under the names of a published checkpoint."""
+    state = whole.state_dict()
+    state = {k: each for k, each in state.items() if is_kept(k) and not k.endswith(_DERIVED)}
+    with or_not_compared("save the model"):
+        whole.generation_config = transformers.GenerationConfig()
+        whole.save_pretrained(folder, state_dict=state)
+
+
+def seeded_noise(name: str, shape: Sequence[int]) -> torch.Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
+
+
 class TransformersModel:
     def __init__(self, document: Json) -> None:
-        parsed, built = parse(document), model_class(document)
-        with _or_not_compared("build the model"), stubs.uninitialised():
-            self._whole = built._from_config(
-                parsed, attn_implementation="eager", torch_dtype=torch.float32
-            ).eval()
+        self._whole = build(document)
         self._model = getattr(self._whole, "thinker", self._whole)
         self._give_weights()
 
@@ -103,33 +121,17 @@ class TransformersModel:
         return any(key in inspect.getsource(sys.modules[home]) for home in homes)
 
     def save_weights(self, folder: Path) -> None:
-        """Under the names of a published checkpoint."""
-        state = {
-            name: tensor
-            for name, tensor in self._whole.state_dict().items()
-            if not (TOWER.search(name) or SILENT.search(name) or name.endswith(_DERIVED))
-        }
-        with _or_not_compared("save the model"):
-            self._whole.generation_config = transformers.GenerationConfig()
-            self._whole.save_pretrained(folder, state_dict=state)
+        save(self._whole, folder, lambda name: not (TOWER.search(name) or SILENT.search(name)))
 
     def expect(self, specs: Mapping[str, Spec], positions: Sequence[int]) -> list[Expected]:
         """Its own reading of the config, then each set of deliberate differences."""
         axes = max((len(spec.get("mrope_section", ())) for spec in specs.values()), default=0)
         where = on_axes(positions, axes)
-        scaled = [spec for spec in specs.values() if spec.kind != "default"]
-        readings: Any = [((), None)]
-        if len(scaled) == 1:
-            readings = alternatives(Expectation(scaled[0], positions[-1] + 1))
-        # Transformers 4 skips some settings. 5 never takes PhiMoE's long factors, nor `truncate`
-        # from the settings of one type of layer.
-        skips = IS_OLD or self._whole.config.model_type == "phimoe"
-        skips |= len(specs) > 1 and not all(spec.get("truncate", True) for spec in scaled)
         found = []
-        for ids, expectation in readings:
+        for ids, expectation in readings.of(specs, positions[-1] + 1):
             ropes = [Expectation(spec, positions[-1] + 1) for spec in specs.values()]
             ropes = [expectation] * bool(expectation) + ropes
-            with self._with_table(expectation if ids or skips else None):
+            with readings.applied(self._whole, specs, expectation, is_own=not ids):
                 found.append(Expected(self._run(where), self._run(where * 0), ids, tuple(ropes)))
         return found
 
@@ -137,9 +139,8 @@ class TransformersModel:
         used = {name: each for name, each in self._whole.named_parameters() if _is_used(name)}
         layers.require_small(used.values())
         for name, weight in used.items():
-            generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
-            noise = torch.randn(weight.shape, generator=generator)
-            if SILENT.search(name) or _WAY_OUT.search(name):
+            noise = seeded_noise(name, weight.shape)
+            if SILENT.search(name) or WAY_OUT.search(name):
                 noise.zero_()
             elif weight.ndim < 2:
                 noise = noise / 10 + name.endswith(("weight", "scale", "scalar"))
@@ -147,45 +148,11 @@ class TransformersModel:
                 noise /= weight.shape[-1] ** 0.5
             weight.data = noise
 
-    @contextmanager
-    def _with_table(self, expectation: Expectation | None) -> Iterator[None]:
-        """Gives each scaled rotary module the float64 reference's frequencies and gain."""
-        with ExitStack() as stack:
-            for module, prefix in self._scaled_tables() if expectation else ():
-                assert expectation is not None
-                spec, own = expectation.spec, getattr(module, f"{prefix}inv_freq")
-                freqs = scaling.frequencies(spec, expectation.length or expectation.served)
-                if freqs.shape != own.shape:
-                    raise NotCompared("this transformers turns another width than the config says")
-                fixed = dict.fromkeys(module.rope_type, "default") if prefix else "default"
-                for name, value in (
-                    (f"{prefix}inv_freq", freqs.float()),
-                    (f"{prefix}attention_scaling", scaling.gain(spec)),
-                    ("rope_type", fixed),
-                ):
-                    stack.callback(setattr, module, name, getattr(module, name, None))
-                    setattr(module, name, value)
-            yield
-
-    def _scaled_tables(self) -> list[tuple[Any, str]]:
-        tables = []
-        for path, module in self._model.named_modules():
-            kinds = getattr(module, "rope_type", "default")
-            by_prefix = (
-                {f"{k}_": v for k, v in kinds.items()} if type(kinds) is dict else {"": kinds}
-            )
-            tables += [
-                (module, prefix)
-                for prefix, kind in by_prefix.items()
-                if kind != "default" and hasattr(module, f"{prefix}inv_freq") and _is_used(path)
-            ]
-        return tables
-
     def _run(self, where: torch.Tensor) -> Layers:
         ids = layers.token_ids(where.shape[-1])[None]
         recorder = Recorder(where if where.ndim == 1 else where[0])
         head = self._model.get_output_embeddings()
-        with ExitStack() as stack, _or_not_compared("run the model"), torch.no_grad():
+        with ExitStack() as stack, or_not_compared("run the model"), torch.no_grad():
             stack.enter_context(recorder.following(self._model))
             if head is not None:
                 stack.enter_context(replaced(head, "forward", lambda hidden: hidden))
@@ -207,7 +174,7 @@ def _is_used(path: str) -> bool:
 
 
 @contextmanager
-def _or_not_compared(step: str) -> Iterator[None]:
+def or_not_compared(step: str) -> Iterator[None]:
     try:
         yield
     except NotCompared:

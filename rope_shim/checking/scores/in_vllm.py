@@ -74,8 +74,7 @@ class VllmModel:
         layers.require_small(used)
         for weight in filter(torch.is_floating_point, used):
             weight.data.fill_(torch.nan)
-        for saved, known in _RENAMED.get(self.model_config.hf_config.model_type, {}).items():
-            weights = {name.replace(saved, known): each for name, each in weights.items()}
+        weights = renamed(weights, self.model_config.hf_config.model_type)
         with blamed("load the weights"), self._current():
             self.model.load_weights(iter(weights.items()))
 
@@ -121,6 +120,12 @@ class VllmModel:
 def _is_rope(module: Any) -> bool:
     tables = ("cos_sin_cache", "long_short_cos_sin_cache")
     return any(hasattr(module, name) for name in tables) or TransformersRope.fits(module)
+
+
+def renamed(weights: Mapping[str, torch.Tensor], model_type: str) -> dict[str, torch.Tensor]:
+    for saved, known in _RENAMED.get(model_type, {}).items():
+        weights = {name.replace(saved, known): each for name, each in weights.items()}
+    return dict(weights)
 
 
 def read_weights(folder: Path) -> dict[str, torch.Tensor]:

@@ -39,7 +39,7 @@ class Miniature:
     def __init__(self, model: Model, folder: Path, bare_config: Any) -> None:
         """`bare_config` is a `VllmConfig` that knows nothing of the line."""
         self.model, self.folder, self._bare_config = model, folder, bare_config
-        whole = self.parse(model)[1]
+        self.whole = whole = self.parse(model)[1]  # the `ModelConfig`, at its full size
         self.served_length: int = whole.max_model_len
         self.dtype = whole.dtype
         limits.check_length(self.served_length)
@@ -48,7 +48,8 @@ class Miniature:
         specs = list(self.specs.values()) or [Spec(0, self.served_length)]
         spread = (sample_positions(spec, self.served_length, SAMPLES) for spec in specs)
         self.positions: list[int] = sorted(set().union(*spread))
-        self.small = _shrunk(model, self.filled)
+        sized = model.document if model.is_mistrals else {**self.filled, **model.text}
+        self.small = changed(model, shrinking.changes_for(sized))
 
     def in_vllm(self, dtype: Any = "float32") -> VllmModel:
         """Not yet built, and under the patches that are on at the moment. Raises `Refused`."""
@@ -102,10 +103,8 @@ def _with_defaults(model: Model, model_config: Any) -> spellings.Json:
     return filled
 
 
-def _shrunk(model: Model, filled: spellings.Json) -> Model:
-    changes = shrinking.changes_for(
-        model.document if model.is_mistrals else {**filled, **model.text}
-    )
+def changed(model: Model, changes: spellings.Json) -> Model:
+    """In its file, and in any override of the same settings."""
     options = copy.deepcopy(model.line.options)
     if "hf_overrides" in options:
         options["hf_overrides"] = shrinking.shrink(options["hf_overrides"], changes, add=False)

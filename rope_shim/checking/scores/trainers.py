@@ -13,6 +13,7 @@ from rope_shim.checking.read import spellings
 from rope_shim.checking.read.rope_specs import read_specs
 from rope_shim.checking.scores import in_transformers
 from rope_shim.checking.scores.miniature import Miniature
+from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import Spec
 
@@ -48,7 +49,7 @@ def disagreements(miniature: Miniature) -> list[dict[str, Any]]:
 
 def _specs(text_config: Any, length: int) -> dict[str, Spec]:
     text = spellings.text_config(text_config.to_dict())
-    unread = "rope_parameters" if in_transformers.IS_OLD else "rope_scaling"
+    unread = "rope_parameters" if IS_OLD else "rope_scaling"
     text = {key: each for key, each in text.items() if key != unread}
     return read_specs(text, text, length)
 

@@ -10,21 +10,21 @@ import transformers
 from generate import DEFAULTS
 from write_qwen_vl import TEXT, VISION
 
-from rope_shim.harness import processors
+from rope_shim.harness import processor_files, processors
 
 FRAMES, SCORED = 8, 60
 TAIL = "".join(numpy.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), SCORED))
 
 
 def write_model(folder):
-    ids = processors.write_files(folder, processors.QWEN2_5_VL)
+    ids = processor_files.write_files(folder, processors.QWEN2_5_VL)
     text = {key: value for key, value in TEXT.items() if key != "rope_parameters"}
     # A low base and a long first section, so that a few steps in time matter.
     text.update(rope_theta=20.0, rope_scaling={"type": "mrope", "mrope_section": [32, 16, 16]})
     config = transformers.Qwen2_5_VLConfig(
         **text,
         vision_config={**VISION, "tokens_per_second": 2},
-        **{key: ids[key] for key in processors.QWEN_TOKENS},
+        **{key: ids[key] for key in processor_files.QWEN_TOKENS},
     )
     torch.manual_seed(2)
     model_class = transformers.Qwen2_5_VLForConditionalGeneration

@@ -12,11 +12,14 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from rope_shim.checking import report
 from rope_shim.checking.logprobs import runner
 from rope_shim.checking.read import serve_line
 from rope_shim.checking.read.limits import BadInput
+from rope_shim.core.packages import locate
+from rope_shim.core.settings import DISABLE
 from rope_shim.harness import process, world
 from rope_shim.harness.switches import switched
 
@@ -56,7 +59,9 @@ def forked(job, variables, timeout):
         worker.join()
 
 
-def outcome(words, tokens, sides=tuple(runner.SIDES), plant=None):
+def outcome(words, tokens, plant=None, without=None, variables=None):
+    """`stock` is left out if no patch acted. With `without`, only that patch is off there."""
+
     def write(send):
         with world.alone_on_cpu() as config:
             try:
@@ -65,20 +70,26 @@ def outcome(words, tokens, sides=tuple(runner.SIDES), plant=None):
             except BadInput as error:
                 send(done=True, plan=str(error))
 
-    def events(module, request, variables, timeout):
+    def events(module, request, own, timeout):
         def job(send):
             if plant and module.endswith("in_engine"):
                 importlib.import_module("tests.engine.plants").PLANTS[plant]()
             importlib.import_module(module).run(request, send)
 
-        return forked(job, variables, timeout)
+        return forked(
+            job, {**own, DISABLE: without} if without and DISABLE in own else own, timeout
+        )
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, variables or {}):
         try:
             (written,) = forked(write, {}, 300)
             if isinstance(plan := written["plan"], str):
                 return runner.not_run(plan)
-            return runner.Run(plan, words, 300, lambda step: None, events).report(sides)
+            run = runner.Run(plan, words, 300, lambda step: None, events)
+            served = {"patched": run.serve("patched")}
+            if without or (served["patched"].acted and not plant):
+                served["stock"] = run.serve("stock")
+            return run.score(served)
         except process.Died as error:
             return runner.not_run(f"check itself failed: {error}")
 
@@ -86,7 +97,7 @@ def outcome(words, tokens, sides=tuple(runner.SIDES), plant=None):
 def main(jobs, output):
     gc.set_threshold(500_000)
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-    for name in PRELOADED:
+    for name in filter(locate, PRELOADED):
         importlib.import_module(name)
     gc.freeze()
     found = {}

@@ -26,12 +26,9 @@ from rope_shim.checking.read import serve_line
 from rope_shim.checking.result import NotCompared
 from rope_shim.harness.process import Send
 
+Event = dict[str, Any]
 _LIKELIEST = 5  # with these, even one position tells a fault from noise
 _CACHE_HITS = 32
-
-
-class _Off(Exception):
-    """The server would not do what this step tries."""
 
 
 def run(request: dict[str, Any], send: Send) -> None:
@@ -50,12 +47,11 @@ def run(request: dict[str, Any], send: Send) -> None:
         send(progress=step)
         try:
             with blame.blamed("answer"):
-                try:
-                    send(step=step, answers=[asdict(each) for each in attempt()])
-                except _Off as reason:
-                    send(step=step, off=str(reason))
+                send(**attempt())
         except (blame.RopeFailure, NotCompared) as error:
-            send(step=step, **_failure(error))
+            send(**_failure(error))
+            if llm.llm_engine.has_unfinished_requests():  # the next would wait for them for ever
+                return send(done=True, acted=_acted())
     acted = _acted()
     with suppress(Exception):  # workers in other processes, where vLLM lets us ask them
         acted += llm.collective_rpc(_acted, timeout=30)[0]
@@ -90,36 +86,36 @@ class _Trials:
     def __init__(self, llm: Any, plan: Plan) -> None:
         self._llm, self._plan = llm, plan
 
-    def __iter__(self) -> Iterator[tuple[str, Callable[[], list[Answer]]]]:
+    def __iter__(self) -> Iterator[tuple[str, Callable[[], Event]]]:
         """Those that ask for a prompt's log-probs come last, since some engines stop at that."""
         yield from ((DECODE, self._decode), (CACHE, self._cache_hit))
         yield from ((LONG, self._long), (BATCH, self._batch))
         yield from ((kind, partial(self._media, kind)) for kind in self._plan.media)
 
-    def _decode(self) -> list[Answer]:
+    def _decode(self) -> Event:
         (output,) = self._ask([prompt(self._plan.tokens)], DECODED)
-        return [_answer(output, first=self._plan.tokens)]
+        return _answers([output], first=self._plan.tokens)
 
-    def _cache_hit(self) -> list[Answer]:
+    def _cache_hit(self) -> Event:
         """Prefixes of the prompt that `_decode` left in the cache, one at a time."""
         longest, switch = self._plan.tokens, self._plan.switch
         shortest = max(longest - 400, longest // 2, switch + 1 if longest > switch else 0)
         lengths = range(longest, shortest - 1, -max((longest - shortest) // _CACHE_HITS, 1))
         outputs = [self._ask([prompt(each)], 1)[0] for each in lengths[:_CACHE_HITS]]
         if not (hits := [each for each in outputs if getattr(each, "num_cached_tokens", 0)]):
-            raise _Off("the engine reported no cache hit")
-        return [_answer(each, first=len(each.prompt_token_ids) - 1) for each in hits]
+            return {"off": "it reported no cache hit"}
+        return _answers(hits, first=-1)
 
-    def _long(self) -> list[Answer]:
-        return list(map(_answer, self._ask([prompt(self._plan.tokens)], 1, with_prompt=True)))
+    def _long(self) -> Event:
+        return _answers(self._ask([prompt(self._plan.tokens)], 1, with_prompt=True))
 
-    def _batch(self) -> list[Answer]:
+    def _batch(self) -> Event:
         """The first decodes while the long one is prefilled, and the others follow that."""
         lengths = (77, self._plan.tokens, 120, 50)
         prompts = [prompt(length, seed) for seed, length in enumerate(lengths, 1)]
-        return list(map(_answer, self._ask(prompts, 16, with_prompt=True)))
+        return _answers(self._ask(prompts, 16, with_prompt=True))
 
-    def _media(self, kind: str) -> list[Answer]:
+    def _media(self, kind: str) -> Event:
         from rope_shim.checking.logprobs import media
 
         (output,) = self._ask([media.request(self._plan, kind)], 24, with_prompt=True)
@@ -127,7 +123,7 @@ class _Trials:
         # Transformers would take a sampled marker for more of the picture.
         markers = (n for n, each in enumerate(sampled.token_ids) if each >= PLAIN_TOKENS.stop)
         sampled.token_ids = sampled.token_ids[: next(markers, DECODED) + 1]
-        return [_answer(output)]
+        return _answers([output])
 
     def _ask(self, prompts: Sequence[Any], tokens: int, *, with_prompt: bool = False) -> Any:
         from vllm import SamplingParams
@@ -145,10 +141,15 @@ class _Trials:
         return self._llm.generate(requests, sampling, use_tqdm=False)
 
 
-def _answer(output: Any, first: int = 0) -> Answer:
+def _answers(outputs: Sequence[Any], first: int = 0) -> Event:
     """The rows from that position on, which must all be there."""
+    return {"answers": [asdict(_answer(each, first)) for each in outputs]}
+
+
+def _answer(output: Any, first: int) -> Answer:
     sampled, length = output.outputs[0], len(output.prompt_token_ids)
     tokens = [*output.prompt_token_ids, *sampled.token_ids][:-1]
+    first %= len(tokens)
     of_prompt = list(output.prompt_logprobs or [None] * length)[1:]
     rows = [*of_prompt, *(sampled.logprobs or ())][first : len(tokens)]
     if len(of_prompt) != length - 1 or len(rows) != len(tokens) - first or not all(rows):

@@ -88,15 +88,15 @@ def _shrunk(miniature: Miniature) -> Model:
     if text.get("model_type") == "falcon":  # vLLM does not read that setting
         changes["ffn_hidden_size"] = 4 * changes["hidden_size"]
     small = changed(model, changes)
-    return replace(small, document=_with_small_towers(small.document, heads))
+    return replace(small, document=_with_small_towers(small.document, model.document, heads))
 
 
-def _with_small_towers(document: Json, heads: int) -> dict[str, Any]:
+def _with_small_towers(document: Json, whole: Json, heads: int) -> dict[str, Any]:
     small = shrinking.with_shallow_towers(document)
     if document.get("model_type") not in processor_files.FILES:
         return small  # whose tower is never run
     tower = in_transformers.model_class(document).config_class.sub_configs["vision_config"]
-    tower = {**tower().to_dict(), **small.get("vision_config", {})}
+    tower = {**tower().to_dict(), **whole.get("vision_config", {})}
     width = "embed_dim" if document["model_type"] == "qwen2_vl" else "hidden_size"
     hidden = spellings.text_config(document)["hidden_size"]
     changes = {"hidden_size": hidden, "out_hidden_size": hidden, "intermediate_size": 64 * heads}

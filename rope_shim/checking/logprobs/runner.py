@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rope_shim.checking.logprobs.plan import STEPS
+from rope_shim.checking.logprobs.plan import BATCH, CACHE, DECODE, LONG, STEPS
 from rope_shim.core.settings import DISABLE
 from rope_shim.harness import process
 
@@ -39,13 +39,10 @@ class Run:
     progress: Callable[[str], None]
     events: Events = process.events
 
-    def report(self, sides: Sequence[str] = tuple(SIDES)) -> dict[str, Any]:
-        served = {side: self._serve(side) for side in sides}
-        self._score(served)
-        found = {side: _side(each) for side, each in served.items()}
-        return {"tokens": self.plan["tokens"], **found}
+    def report(self) -> dict[str, Any]:
+        return self.score({side: self.serve(side) for side in SIDES})
 
-    def _serve(self, side: str) -> Served:
+    def serve(self, side: str) -> Served:
         served, step = Served(), "start"
         self.progress(f"starting the engine {SIDES[side]}")
         request = {"plan": self.plan, "words": self.words}
@@ -64,6 +61,12 @@ class Run:
                     served.outcomes[step] = event
         except (process.Hung, process.Died) as error:
             served.outcomes[step] = {"unchecked": f"the engine stopped: {error}"}
+        if served.settings:
+            due = {LONG, DECODE, BATCH, CACHE, *self.plan["media"]} - {
+                *served.answers,
+                *served.outcomes,
+            }
+            served.outcomes.update({each: {"unchecked": "it had stopped by then"} for each in due})
         return served
 
     def _variables(self, side: str) -> dict[str, str]:
@@ -75,16 +78,15 @@ class Run:
         variables.update(GLOO_SOCKET_IFNAME=os.environ.get("GLOO_SOCKET_IFNAME", "lo"))
         return {**variables, DISABLE: "all"} if side == "stock" else variables
 
-    def _score(self, served: Mapping[str, Served]) -> None:
-        sides = {side: vars(each) for side, each in served.items() if each.answers}
-        if not sides:
-            return
-        self.progress("scoring the same tokens in transformers")
-        patience = 600 * max(self.plan["tokens"] / 32_768, 1) ** 2
-        request = {"plan": self.plan, "sides": sides}
-        for event in self.events(f"{_HERE}.comparison", request, {DISABLE: "all"}, patience):
-            if "outcomes" in event:
-                served[event["side"]].outcomes.update(event["outcomes"])
+    def score(self, served: Mapping[str, Served]) -> dict[str, Any]:
+        if sides := {side: vars(each) for side, each in served.items() if each.answers}:
+            self.progress("scoring the same tokens in transformers")
+            patience = 600 * max(self.plan["tokens"] / 32_768, 1) ** 2
+            request = {"plan": self.plan, "sides": sides}
+            for event in self.events(f"{_HERE}.comparison", request, {DISABLE: "all"}, patience):
+                if "outcomes" in event:
+                    served[event["side"]].outcomes.update(event["outcomes"])
+        return {"tokens": self.plan["tokens"], **{side: _side(it) for side, it in served.items()}}
 
 
 def not_run(reason: str) -> dict[str, Any]:

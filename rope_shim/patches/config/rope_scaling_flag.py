@@ -1,4 +1,4 @@
-"""Gives `--rope-scaling` back to the releases that dropped it, as a way to spell an override."""
+"""Gives back `--rope-scaling` and `rope_scaling=`, as ways to spell an override."""
 
 from __future__ import annotations
 
@@ -31,6 +31,20 @@ def apply(target: Target) -> None:
             args.hf_overrides = {**(args.hf_overrides or {}), KEY: getattr(args, DEST)}
             target.acted(changes_keys=False)
         return original(cls, args)
+
+    def with_argument(original: Function, built: Any, *args: Any, **kwargs: Any) -> None:
+        # An empty one was the default, and meant no override.
+        if scaling := kwargs.pop(KEY, None):
+            scaling = json.loads(scaling) if isinstance(scaling, str) else scaling
+            if callable(overrides := kwargs.get("hf_overrides") or {}):
+                raise TypeError(f"{KEY} cannot go with a function in hf_overrides: set it in there")
+            kwargs["hf_overrides"] = {**overrides, KEY: scaling}
+            target.acted(changes_keys=False)
+        original(built, *args, **kwargs)
+
+    for name in ("EngineArgs", "AsyncEngineArgs"):
+        if KEY not in getattr(target.module, name).__dataclass_fields__:
+            target.wrap(f"{name}.__init__")(with_argument)
 
 
 def _parse(parser: Any, parse: Function, args: Any = None, namespace: Any = None) -> Any:

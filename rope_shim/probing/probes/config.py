@@ -6,7 +6,7 @@ import json
 
 from rope_shim.compat import features
 from rope_shim.harness import configs, models, world
-from rope_shim.probing import Finding, NotApplicable, in_vllm
+from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
 from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 
@@ -43,7 +43,12 @@ def rope_scaling_flag() -> Finding:
     linear = {"rope_type": "linear", "factor": 2.0}
     given = configs.engine_arguments("--rope-scaling", json.dumps(linear))
     got = getattr(given, OLD, None) or (given.hf_overrides or {}).get(OLD)
-    return Finding.check(got == linear, f"--rope-scaling gives {got}")
+    if got != linear:
+        return Finding.check(False, f"--rope-scaling gives {got}")
+    with defect_if_raises(TypeError):
+        given = type(given)(model=given.model, rope_scaling=linear)
+    got = getattr(given, OLD, None) or given.hf_overrides.get(OLD)
+    return Finding.check(got == linear, f"--rope-scaling and rope_scaling= give {got}")
 
 
 def query_scale() -> Finding:

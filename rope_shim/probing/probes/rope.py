@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
+from unittest import mock
+
 import torch
 
 from rope_shim.compat import features
 from rope_shim.compat.get_rope import cached_ropes, private_cache
 from rope_shim.compat.serving import current_config
+from rope_shim.devices.vllm_kernel import VllmKernel
 from rope_shim.harness import configs, models, stubs, world
 from rope_shim.harness.stubs import replaced
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm, reference
 from rope_shim.probing.finding import RIGHT
 from rope_shim.probing.fixtures import layers, ropes
+from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import Spec
 
 SHARE = "partial_rotary_factor"
@@ -231,3 +236,21 @@ def deepseek_device() -> Finding:
     with defect_if_raises(AssertionError, RuntimeError):
         rope = ropes.build(ropes.DEEPSEEK)
     return ropes.measure(rope, ropes.DEEPSEEK)
+
+
+@in_vllm()
+def cpu_kernel() -> Finding:
+    if world.device().type != "cpu":
+        raise NotApplicable("this server does not run on the CPU")
+    ops, spec = importlib.import_module("vllm._custom_ops"), Spec(64, 256, neox=False)
+    positions, table = world.spread_positions(256, 8), ropes.build(spec).cos_sin_cache
+    # As latent attention passes them: the tail of each head, and of the latent.
+    query, key = world.noise(8, 2, 192)[..., 128:], world.noise(8, 576)[:, 512:].unsqueeze(1)
+    if not VllmKernel().covers(query.device, (query.dtype, 64, 64, False)):
+        with replaced(torch.ops._C, "rotary_embedding", kernel := mock.Mock()):
+            ops.rotary_embedding(positions, query, key, 64, table, False)
+        rank = kernel.call_args.args[1].ndim
+        return Finding.check(rank == 2, f"a kernel, which this build lacks, gets {rank} dimensions")
+    wanted = [scaling.rotate(spec, each, positions, 256) for each in (query, key)]
+    ops.rotary_embedding(positions, query, key, 64, table, False)
+    return Finding.measured(max(map(reference.relative_error, (query, key), wanted)))

@@ -4,14 +4,12 @@ import json
 import tempfile
 
 import tiny
-import torch_attention
 from transformers import Phi3ForCausalLM
 
 TRAINED = 128
 FACTORS = {"short_factor": [1.0] * 64, "long_factor": [1.0 + pair for pair in range(64)]}
 
 if __name__ == "__main__":
-    torch_attention.install()
     from vllm import LLM
 
     lengths = {"max_position_embeddings": 1024, "original_max_position_embeddings": TRAINED}

@@ -4,11 +4,12 @@ The kernels in torch_kernels.py are ours, and not vLLM's. The scheduler, runner,
 models and ropes are the release's own. Put this folder on PYTHONPATH, and turn custom ops off.
 """
 
+import importlib.util
 import os
 
 import wrapt
 
-os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+os.environ["TRITON_INTERPRET"] = "1"
 
 
 @wrapt.when_imported("vllm.platforms")
@@ -19,7 +20,7 @@ def choose_cpu(platforms):
 @wrapt.when_imported("vllm.triton_utils.importing")
 def interpret_triton(importing):
     """The newest runner is written in Triton. Older ones do better without it."""
-    importing.HAS_TRITON = os.environ.get("TRITON_INTERPRET") == "1"
+    importing.HAS_TRITON = importlib.util.find_spec("vllm._cpu_ops") is not None
 
 
 @wrapt.when_imported("vllm.v1.worker.cpu_worker")
@@ -32,8 +33,21 @@ def skip_tuning(worker):
 
 
 @wrapt.when_imported("vllm.v1.attention.backends.cpu_attn")
-def skip_instruction_sets(attention):
+def choose_attention(attention):
+    import torch_kernels
+
     attention._get_attn_isa = lambda *_, **__: "vec"
+    if hasattr(attention, "TorchSDPABackendImpl"):
+        attention.TorchSDPABackendImpl.forward = torch_kernels.attend_in_0_11
+        attention.TorchSDPAMetadataBuilderV1.build = lambda *_, **k: k["common_attn_metadata"]
+
+
+@wrapt.when_imported("vllm.v1.worker.gpu.sample.logprob")
+def score_quickly(logprob):
+    import torch_kernels
+
+    logprob._topk_log_softmax_kernel = torch_kernels.pick_logprobs
+    logprob._ranks_kernel = torch_kernels.rank
 
 
 @wrapt.when_imported("vllm._cpu_ops")

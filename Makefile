@@ -3,7 +3,7 @@ PYTHON ?= python3
 JOBS ?= 2
 RUN := .venv/bin/python -m
 
-.PHONY: demo quick test engine census differential matrix patch docs release backtest bench clean
+.PHONY: demo quick test engine census engine-census differential matrix patch docs release backtest bench clean
 
 demo: .venv/ready
 	$(RUN) examples.demo
@@ -19,6 +19,9 @@ engine: .venv/ready
 
 census: .venv/ready
 	$(RUN) nox -s census -- $(RELEASE)
+
+engine-census: .venv/ready
+	$(RUN) nox -s engine_census
 
 differential: .venv/ready
 	$(RUN) nox -s differential upstream -- $(RELEASE)
@@ -41,7 +44,7 @@ backtest: .venv/ready
 	$(RUN) nox -s backtest hidden
 
 bench: .venv/ready
-	$(RUN) nox -s bench_worth bench bench_mrope bench_device_ops bench_startup
+	$(RUN) nox -s bench_worth bench_stacks bench bench_mrope bench_device_ops bench_startup
 
 clean:
 	rm -rf .venv .envs build *.egg-info

@@ -10,6 +10,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 from rope_shim.core import manifest
 from rope_shim.core.errors import did_you_mean
 from tests import environments, upstream
+from tests.census import engine as census_engine
 from tests.census import judge as census_judge
 from tests.census import page as census_page
 from tests.census import run as census_run
@@ -218,6 +219,20 @@ def census(session):
 
 
 @nox.session
+def engine_census(session):
+    """Log-probs in each engine that runs here, or in those whose names are given after `--`."""
+    faults = []
+    for build in census_engine.ENGINES:
+        if build.name in session.posargs or not session.posargs:
+            session.log(build.name)
+            seen = census_engine.observe(build)
+            census_page.record("engine", build.name, census_judge.summary(seen))
+            faults += [f"{build.name}: {each}" for each in census_judge.faults([], seen)]
+    docs(session)
+    fail_on(session, faults)
+
+
+@nox.session
 def census_slice(session):
     for name in ("0.11.0", "0.35.0"):
         fail_on(session, census_faults(name, census_run.DOZEN))
@@ -330,6 +345,11 @@ def bench_device_ops(session, name):
     environment = row.build().install_shim(environments.shim_wheel())
     path = environments.ROOT / "benchmarks" / "device_ops.py"
     run_in(session, environment, path, ROPE_SHIM_LOG="warning", **row.variables)
+
+
+@nox.session
+def bench_stacks(session):
+    session.run(sys.executable, "-m", "benchmarks.stacks")
 
 
 @nox.session

@@ -51,34 +51,36 @@ KINDS = {
 ENGINES = [Build(), Build(eager=False), Build("0.18.0"), Build("0.28.0"), Build("0.36.0")]
 
 
-def write_configs(folder, variants):
-    """`variants` are by architecture. Returns the file of each."""
-    named = (f"{architecture}={variant}" for architecture, variant in variants.items())
-    run.script(run.oracle(), "tests.census.write_configs", folder, *named)
-    return {architecture: str(Path(folder, f"{architecture}.json")) for architecture in variants}
+def write_configs(folder, configs):
+    """The file of each pair of an architecture and a variant."""
+    files = {each: str(Path(folder, f"{'='.join(each)}.json")) for each in configs}
+    run.script(run.oracle(), "tests.census.write_configs", *files.values())
+    return files
 
 
 def observe(engine, architectures=None):
-    """By side, architecture and step: the verdict, its cause and a sentence."""
+    """By side, architecture and variant: the verdict, its cause and a sentence."""
     with tempfile.TemporaryDirectory() as folder:
-        files = write_configs(folder, {name: KINDS[name][0] for name in architectures or KINDS})
-        words = {name: [file, "--dtype=bfloat16", *engine.flags] for name, file in files.items()}
+        files = write_configs(folder, [(name, KINDS[name][0]) for name in architectures or KINDS])
+        words = {
+            name: [file, "--dtype=bfloat16", *engine.flags] for (name, _), file in files.items()
+        }
         found = engine.run(
             {name: {"words": each, "tokens": TOKENS} for name, each in words.items()}
         )
     return {
         side: {
-            name: dict(_outcomes(each.get(side, each["patched"]))) for name, each in found.items()
+            name: {KINDS[name][0]: _outcome(each.get(side, each["patched"]))}
+            for name, each in found.items()
         }
         for side in run.SIDES
     }
 
 
-def _outcomes(side):
-    for step in side["steps"]:
-        if step["verdict"] == "wrong":
-            said = step["reason"] or f"off by {step['error']:.2g} from {step['first_wrong']}"
-            yield step["step"], ["wrong", "engine", said]
-        elif step["verdict"] != "not tried":
-            is_right = step["verdict"] == "right"
-            yield step["step"], ["right"] if is_right else ["not compared", "", step["reason"]]
+def _outcome(side):
+    """Of its first step that has the whole run's verdict."""
+    step = next(each for each in side["steps"] if each["verdict"] == side["verdict"])
+    if step["verdict"] == "wrong":
+        said = step["reason"] or f"off by {step['error']:.2g} from {step['first_wrong']}"
+        return ["wrong", "engine", f"{step['step']}: {said}"]
+    return ["right"] if step["verdict"] == "right" else ["not compared", "", step["reason"]]

@@ -1,4 +1,4 @@
-"""Run beside the newest transformers: FOLDER ARCHITECTURE=VARIANT... Saves full-sized configs."""
+"""Run beside the newest transformers: ARCHITECTURE=VARIANT.json... Writes those configs whole."""
 
 import json
 import sys
@@ -7,7 +7,8 @@ from pathlib import Path
 from tests.census import variants
 
 if __name__ == "__main__":
-    for architecture, variant in (each.split("=") for each in sys.argv[2:]):
+    for file in map(Path, sys.argv[1:]):
+        architecture, variant = file.stem.split("=")
         forms = variants.variants(architecture, shrunk=False)[variant]
         oldest = [form for form in forms if not form.overrides][-1]
-        Path(sys.argv[1], f"{architecture}.json").write_text(json.dumps(oldest.document))
+        file.write_text(json.dumps(oldest.document))

@@ -8,6 +8,7 @@ from rope_shim.core import manifest, shipped
 from rope_shim.core.patch import EVIDENCE, format_ranges
 from tests import provenance
 from tests.census import page as census_page
+from tests.engine import cures
 from tests.environments import ROOT
 from tests.matrix import record
 from tests.matrix.rows import all_rows
@@ -61,6 +62,7 @@ def catalogue(patches, replaces):
     for patch in patches.values():
         test = _code([patch.test]) if patch.test else "its probe"
         tested = f"{EVIDENCE[patch.evidence]}, by {test}"
+        tested += cures.on_our_kernels(patch.id)
         facts = {
             "Version": str(patch.version),
             "Kind": f"{patch.kind}, {'on by default' if patch.default else 'opt-in'}",
@@ -74,6 +76,7 @@ def catalogue(patches, replaces):
             "Comes after": _code(patch.after),
             "Replaces": _code(replaces[patch.id]),
             "Tested on": "no hardware with the fault" if patch.evidence == "none" else tested,
+            "Not in an engine": cures.reason(patch),
             "Upstream": " ".join([patch.upstream, *(f"<{link}>" for link in patch.links)]),
         }
         lines += ["", f"## {patch.id}", "", _fill(f"{patch.summary}. {patch.details}"), ""]

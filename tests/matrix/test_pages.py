@@ -1,6 +1,7 @@
 import pytest
 
 from rope_shim.core import manifest
+from tests.engine import cures
 from tests.matrix import pages, record, rows
 
 PATCHES = manifest.builtin()
@@ -43,3 +44,9 @@ def test_a_patch_that_never_ran_is_not_shown_as_lacking_its_feature():
     shown, _, never = page.partition("## Never run")
     assert patch.id not in shown
     assert "(patches.md#mropefused-gpu) | cuda or rocm or xpu |" in never
+
+
+def test_a_fix_that_an_engine_could_show_has_that_evidence_or_a_reason():
+    reasons = {patch.id: cures.reason(patch) for patch in PATCHES.values()}
+    assert [each for each, reason in reasons.items() if reason == ""] == []
+    assert [each for each in cures.REASONS if not reasons[each]] == []

@@ -23,6 +23,7 @@ from rope_shim.checking.logprobs.plan import (
     prompt,
 )
 from rope_shim.checking.read import serve_line
+from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.result import NotCompared
 from rope_shim.harness.process import Send
 
@@ -38,9 +39,10 @@ def run(request: dict[str, Any], send: Send) -> None:
         importlib.import_module("vllm.config")  # before torch, as in a server
         from rope_shim.checking.logprobs import starting
 
+        line = serve_line.read(request["words"])
         with blame.blamed("start the engine"):
-            llm = starting.start(plan, serve_line.read(request["words"]))
-    except (blame.RopeFailure, NotCompared) as error:
+            llm = starting.start(plan, line)
+    except (blame.RopeFailure, NotCompared, BadInput) as error:
         return send(done=True, **_failure(error))
     send(started=_settings(llm))
     for step, attempt in _Trials(llm, plan):

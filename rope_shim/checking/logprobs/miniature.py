@@ -27,16 +27,24 @@ _KEY_HEADS = r"\w*(key_value|kv)\w*heads?|num_attention_groups|multi_query_group
 _MULTIPLIERS = (
     r"logits?_scal(e|ing)|scale_(emb|depth)|(embedding|residual|lm_head|output)_multiplier"
 )
+_FIXED_WIDTHS = {"falcon": "ffn_hidden_size", "phi": "intermediate_size"}  # vLLM reads neither
 # Each names the first layer of another kind, or how often one comes.
 _PERIODS = ("sliding_window_pattern", "full_attention_interval", "no_rope_layer_interval")
 
 
 def write(miniature: Miniature, tokens: int) -> Plan:
     """Raises `NotCompared`."""
+    if not miniature.specs:
+        raise NotCompared("the config has no rope settings")
+    if miniature.model.text.get("dual_chunk_attention_config"):
+        raise NotCompared("transformers has no dual chunk attention")
     folder = miniature.folder / "served"
     folder.mkdir()
     model, media, left_out = _with_media(_shrunk(miniature), miniature, folder)
-    _save(model, folder)
+    whole = weights.build(model.meant)
+    if unread := in_transformers.unread(whole, miniature.model.text, miniature.specs):
+        raise NotCompared(unread[0])
+    _save(whole, model, folder)
 
     tokens = min(tokens, miniature.served_length - DECODED)
     if (kept := miniature.filled.get("index_topk")) and tokens > kept - DECODED:
@@ -85,8 +93,8 @@ def _shrunk(miniature: Miniature) -> Model:
     changes.update({key: 1.0 for key in text if re.fullmatch(_MULTIPLIERS, key) and text[key]})
     if text.get("num_kv_shared_layers"):  # they are the last ones, which have gone
         changes["num_kv_shared_layers"] = 0
-    if text.get("model_type") == "falcon":  # vLLM does not read that setting
-        changes["ffn_hidden_size"] = 4 * changes["hidden_size"]
+    if key := _FIXED_WIDTHS.get(str(text.get("model_type"))):
+        changes[key] = 4 * changes["hidden_size"]
     small = changed(model, changes)
     return replace(small, document=_with_small_towers(small.document, model.document, heads))
 
@@ -120,9 +128,9 @@ def _with_media(
     return replace(model, document=document), media, []
 
 
-def _save(model: Model, folder: Path) -> None:
+def _save(whole: Any, model: Model, folder: Path) -> None:
     scratch = folder.with_name("saved")
-    in_transformers.save(weights.build(model.meant), scratch, lambda name: True)
+    in_transformers.save(whole, scratch, lambda name: True)
     saved = in_vllm.renamed(in_vllm.read_weights(scratch), str(model.meant.get("model_type")))
     save_file(saved, folder / "model.safetensors", {"format": "pt"})
     configs.write(folder, model.document, files.PARAMS if model.is_mistrals else files.CONFIG)

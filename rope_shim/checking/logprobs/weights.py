@@ -76,7 +76,7 @@ def _level(model: Any) -> None:
     with ExitStack() as stack, without_silent_parts(model):
         for each in ways_out:
             stack.enter_context(each.register_forward_hook(scale))
-        model(input_ids=ids, use_cache=False)
+        model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
 
 
 @contextmanager

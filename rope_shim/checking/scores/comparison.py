@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from rope_shim.checking.blame import RopeFailure
-from rope_shim.checking.read import rope_settings
 from rope_shim.checking.result import (
     CRASH,
     LENGTH,
@@ -80,14 +79,7 @@ class ModelComparison:
 
     def _ask_transformers(self) -> None:
         reference = in_transformers.TransformersModel(self._miniature.small.meant)
-        others = rope_settings.other_rope_keys(self._text)
-        if any(spec.get("llama_4_scaling_beta") for spec in self._specs.values()):
-            others.append("llama_4_scaling_beta")
-        self._unread = tuple(
-            f"what {key} should do: transformers does not read it"
-            for key in others
-            if not reference.reads(key)
-        )
+        self._unread = in_transformers.unread(reference.whole, self._text, self._specs)
         reference.save_weights(self._miniature.folder / "weights")
         self._weights = read_weights(self._miniature.folder / "weights")
         self._readings = reference.expect(self._specs, self._positions)

@@ -18,7 +18,7 @@ import transformers
 
 from rope_shim.checking.causes.layer import on_axes
 from rope_shim.checking.differences import Expectation
-from rope_shim.checking.read import spellings
+from rope_shim.checking.read import rope_settings, spellings
 from rope_shim.checking.read.spellings import Json
 from rope_shim.checking.result import NotCompared
 from rope_shim.checking.scores import layers, readings
@@ -30,6 +30,7 @@ from rope_shim.harness import stubs
 from rope_shim.harness.stubs import replaced
 from rope_shim.probing.reference.scaling import Spec
 
+_BETA = "llama_4_scaling_beta"
 _DERIVED = ("_decay", "slope_rate")  # buffers that published checkpoints leave out
 WAY_OUT = re.compile(r"\.(o_proj|out_proj|o_b_proj|dense|c_proj|[wW]o)\.")
 
@@ -49,7 +50,7 @@ def parse(document: Json) -> Any:
     config_class = model_class(document).config_class
     with or_not_compared("read the config"):
         text = spellings.in_one_spelling(spellings.text_config(document))
-        needs_new_key = not IS_OLD or "gemma3" in config_class.model_type  # 4's Phi-3 refuses it
+        needs_new_key = not IS_OLD or "phi" not in config_class.model_type  # 4's Phi-3 refuses it
         if "type" in (text.get("rope_scaling") or ()) and needs_new_key:
             text["rope_scaling"] = {
                 "rope_type": text["rope_scaling"]["type"],
@@ -102,26 +103,33 @@ def save(whole: Any, folder: Path, is_kept: Callable[[str], bool]) -> None:
         whole.save_pretrained(folder, state_dict=state)
 
 
+def unread(whole: Any, text: Json, specs: Mapping[str, Spec]) -> tuple[str, ...]:
+    """A sentence for each rope setting that neither the model's code nor its config's mentions."""
+    keys = rope_settings.other_rope_keys(text)
+    keys += [_BETA] * any(spec.get(_BETA) for spec in specs.values())
+    if whole.config.model_type == "glm_moe_dsa":  # it always does what that flag asks
+        keys = [each for each in keys if each != "indexer_rope_interleave"]
+    classes = {type(each) for each in (*whole.modules(), text_part(whole.config))}
+    homes = [sys.modules[each.__module__] for each in classes if ".models." in each.__module__]
+    return tuple(
+        f"what {key} should do: transformers does not read it"
+        for key in keys
+        if not any(key in inspect.getsource(home) for home in homes)
+    )
+
+
 def seeded_noise(name: str, shape: Sequence[int]) -> torch.Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
 
 
 class TransformersModel:
     def __init__(self, document: Json) -> None:
-        self._whole = build(document)
-        self._model = getattr(self._whole, "thinker", self._whole)
+        self.whole = build(document)
+        self._model = getattr(self.whole, "thinker", self.whole)
         self._give_weights()
 
-    def reads(self, key: str) -> bool:
-        """Whether the model's code, or its config's, so much as mentions this setting."""
-        if (self._whole.config.model_type, key) == ("glm_moe_dsa", "indexer_rope_interleave"):
-            return True  # it always does what the flag asks
-        classes = {type(each) for each in (*self._model.modules(), text_part(self._whole.config))}
-        homes = {each.__module__ for each in classes if ".models." in each.__module__}
-        return any(key in inspect.getsource(sys.modules[home]) for home in homes)
-
     def save_weights(self, folder: Path) -> None:
-        save(self._whole, folder, lambda name: not (TOWER.search(name) or SILENT.search(name)))
+        save(self.whole, folder, lambda name: not (TOWER.search(name) or SILENT.search(name)))
 
     def expect(self, specs: Mapping[str, Spec], positions: Sequence[int]) -> list[Expected]:
         """Its own reading of the config, then each set of deliberate differences."""
@@ -130,13 +138,13 @@ class TransformersModel:
         found = []
         for ids, expectation in readings.of(specs, positions[-1] + 1):
             ropes = [Expectation(spec, positions[-1] + 1) for spec in specs.values()]
-            ropes = [expectation] * bool(expectation) + ropes
-            with readings.applied(self._whole, specs, expectation, is_own=not ids):
+            ropes = [expectation, *ropes] if expectation else ropes
+            with readings.applied(self.whole, specs, expectation, is_own=not ids):
                 found.append(Expected(self._run(where), self._run(where * 0), ids, tuple(ropes)))
         return found
 
     def _give_weights(self) -> None:
-        used = {name: each for name, each in self._whole.named_parameters() if _is_used(name)}
+        used = {name: each for name, each in self.whole.named_parameters() if _is_used(name)}
         layers.require_small(used.values())
         for name, weight in used.items():
             noise = seeded_noise(name, weight.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rope_shim.checking.logprobs import merging
@@ -54,7 +55,7 @@ def ask_vllm(
 
 def _without_engine(job: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
     variables = {**_ALONE, "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
-    variables["TMPDIR"] = job["folder"]
+    variables.update(process.writing_in(Path(job["folder"])))
     for event in process.events("rope_shim.checking.child", job, variables, _TIMEOUT):
         if "progress" in event:
             progress(event["progress"])

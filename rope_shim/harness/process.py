@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import rope_shim
@@ -36,6 +37,13 @@ _QUIET_AND_OFFLINE = {
     LOG: "error",
     STRICT: "0",
 }
+_CACHES = ("VLLM_CACHE_ROOT", "VLLM_CONFIG_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+
+
+def writing_in(folder: Path) -> dict[str, str]:
+    """Variables under which whatever a child writes goes there, and no compiled graph is reused."""
+    folder.mkdir(exist_ok=True)
+    return {"TMPDIR": str(folder), **{name: str(folder / name.lower()) for name in _CACHES}}
 
 
 class Hung(ShimError):

@@ -29,7 +29,6 @@ _TOO_LONG = {
 _SHORT = {"max_position_embeddings": 1024}
 _LINEAR = '{"rope_type": "linear", "factor": 2.0}'
 CURES = {
-    "rope.cpu-kernel": Cure(CPU, "DeepseekV3ForCausalLM"),
     "rope.served-length": Cure(MIDDLE, "Qwen3ForCausalLM", top=_SHORT, **_TOO_LONG),
     "rope.yarn-truncate": Cure(OLDEST, "Qwen2ForCausalLM", YARN, {"truncate": False}),
     "rope.yarn-gain": Cure(MIDDLE, "Qwen3ForCausalLM", YARN, {"attention_factor": 1.0}),

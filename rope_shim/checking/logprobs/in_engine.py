@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -61,7 +62,9 @@ def run(request: dict[str, Any], send: Send) -> None:
 
 
 def _failure(error: Exception) -> dict[str, str]:
-    return {"crashed" if isinstance(error, blame.RopeFailure) else "unchecked": str(error)}
+    frames = traceback.extract_tb(getattr(error.__cause__, "__traceback__", None))
+    said = "".join([str(error), *(f" (in {each.name})" for each in frames[-1:])])
+    return {"crashed" if isinstance(error, blame.RopeFailure) else "unchecked": said}
 
 
 def _acted(worker: Any = None) -> list[str]:

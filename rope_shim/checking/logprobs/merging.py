@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 from collections.abc import Mapping
@@ -72,8 +73,13 @@ def anonymous(found: Any, model: str) -> Any:
         return [anonymous(each, model) for each in found]
     if not isinstance(found, str):
         return found
-    text = found.replace(model, model.rstrip("/").rpartition("/")[2]) if "/" in model else found
+    is_a_path = "/" in model and (os.path.isabs(model) or os.path.exists(model))  # and no hub id
+    text = found.replace(model, os.path.basename(os.path.abspath(model))) if is_a_path else found
     text = _PATH.sub(r"\1", _ADDRESS.sub("(an address)", text))
-    # A verdict or an id is one word, and a host may well be called "stock" or "engine".
-    host = rf"(?<![\w.-]){re.escape(socket.gethostname())}(?=[:.][\w]|['\"\])]|$)"
-    return re.sub(host, "(this host)", text) if " " in text else text
+    host = re.escape(socket.gethostname().partition(".")[0])
+    is_sentence = " " in text  # and no verdict or id, which a host may well be called after
+    return (
+        re.sub(rf"(?<![\w.-]){host}(\.[\w-]+)*(?![\w-])", "(this host)", text)
+        if is_sentence
+        else text
+    )

@@ -129,8 +129,8 @@ def _with_media(
 
 
 def _save(whole: Any, model: Model, folder: Path) -> None:
-    scratch = folder.with_name("saved")
-    in_transformers.save(whole, scratch, lambda name: True)
+    scratch, state = folder.with_name("saved"), whole.state_dict()
+    in_transformers.save(whole, scratch, lambda name: bool(state[name].numel()))
     saved = in_vllm.renamed(in_vllm.read_weights(scratch), str(model.meant.get("model_type")))
     save_file(saved, folder / "model.safetensors", {"format": "pt"})
     configs.write(folder, model.document, files.PARAMS if model.is_mistrals else files.CONFIG)

@@ -17,7 +17,6 @@ from rope_shim.harness import process
 Events = Callable[[str, Any, Mapping[str, str], float], Iterator[dict[str, Any]]]
 SIDES = {"stock": "on stock vLLM", "patched": "with rope-shim"}
 _HERE = __name__.rpartition(".")[0]
-_CACHES = ("VLLM_CACHE_ROOT", "VLLM_CONFIG_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _FIGURES = ("error", "limit", "planted", "first_wrong")
 
 
@@ -70,11 +69,9 @@ class Run:
         return served
 
     def _variables(self, side: str) -> dict[str, str]:
-        """Whatever the engine writes goes where it will be removed, and no graph is reused."""
-        (scratch := Path(self.plan["folder"]).with_name(side)).mkdir()
-        variables = {name: str(scratch / name.lower()) for name in _CACHES}
+        variables = process.writing_in(Path(self.plan["folder"]).with_name(side))
         # In one process, the requests of a batch are all there before its first step.
-        variables.update(TMPDIR=str(scratch), VLLM_ENABLE_V1_MULTIPROCESSING="0")
+        variables.update(VLLM_ENABLE_V1_MULTIPROCESSING="0")
         variables.update(GLOO_SOCKET_IFNAME=os.environ.get("GLOO_SOCKET_IFNAME", "lo"))
         return {**variables, DISABLE: "all"} if side == "stock" else variables
 
@@ -83,7 +80,9 @@ class Run:
             self.progress("scoring the same tokens in transformers")
             patience = 600 * max(self.plan["tokens"] / 32_768, 1) ** 2
             request = {"plan": self.plan, "sides": sides}
-            for event in self.events(f"{_HERE}.comparison", request, {DISABLE: "all"}, patience):
+            for event in self.events(
+                f"{_HERE}.comparison", request, self._variables("stock"), patience
+            ):
                 if "outcomes" in event:
                     served[event["side"]].outcomes.update(event["outcomes"])
         return {"tokens": self.plan["tokens"], **{side: _side(it) for side, it in served.items()}}

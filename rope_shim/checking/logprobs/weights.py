@@ -17,12 +17,17 @@ from rope_shim.checking.scores.layers import SILENT, TOWER
 from rope_shim.harness.stubs import replaced
 
 _SCORES, _LOGITS = 2.5, 2.0  # their standard deviations
+_MOST_IN_TOWERS = 100_000_000
 _QUERY_NORM = re.compile(r"q(uery)?(_a)?_(layer)?norm")
 
 
 def build(document: Json) -> Any:
     """The model in transformers. Every weight is exact in bfloat16, and the same in any process."""
     whole = in_transformers.build(document, fused_attention=True)
+    towers = [each for name, each in whole.named_parameters() if _is_towers(name)]
+    if sum(each.numel() for each in towers) > _MOST_IN_TOWERS:
+        for weight in towers:  # such a one is never run, and only an old vLLM asks for it
+            weight.data = torch.empty(0)
     layers.require_small(whole.parameters())
     model = getattr(whole, "thinker", whole)
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
@@ -31,10 +36,12 @@ def build(document: Json) -> Any:
     size = _LOGITS / embedding.weight.shape[1] ** 0.5 if is_tied else 1
     sharpness: dict[str, float] = {}
     for path, module in whole.named_modules():
-        is_tower = bool(TOWER.search(path))
+        is_tower = _is_towers(path)
         if type(module).__name__.endswith(("Attention", "MLA")):
             sharpness.update(_sharpness(path, module))
         for name, weight in module.named_parameters(path, recurse=False):
+            if not weight.numel():
+                continue
             noise = in_transformers.seeded_noise(name, weight.shape)
             gain, offset = sharpness.get(path, 1), 0
             if SILENT.search(name) and not is_tower:
@@ -55,6 +62,10 @@ def build(document: Json) -> Any:
     with in_transformers.or_not_compared("run the model"):
         _level(model)
     return whole
+
+
+def _is_towers(name: str) -> bool:
+    return bool(TOWER.search(name)) and "lm_head" not in name
 
 
 def _level(model: Any) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.models.auto.configuration_auto import config_class_to_model_type
 
 from rope_shim.checking.causes.layer import on_axes
 from rope_shim.checking.differences import Expectation
@@ -48,16 +49,18 @@ def model_class(document: Json) -> Any:
 def parse(document: Json) -> Any:
     """Transformers' config for the document, with what that version would misread put right."""
     config_class = model_class(document).config_class
+    # Not the class's own `model_type`, which vLLM overwrites to serve Kimi K2 with it.
+    model_type = config_class_to_model_type(config_class.__name__) or config_class.model_type
     with or_not_compared("read the config"):
         text = spellings.in_one_spelling(spellings.text_config(document))
-        needs_new_key = not IS_OLD or "phi" not in config_class.model_type  # 4's Phi-3 refuses it
+        needs_new_key = not IS_OLD or "phi" not in model_type  # 4's Phi-3 refuses it
         if "type" in (text.get("rope_scaling") or ()) and needs_new_key:
             text["rope_scaling"] = {
                 "rope_type": text["rope_scaling"]["type"],
                 **text["rope_scaling"],
             }
         nested = text.pop("rope_parameters", None) if IS_OLD else None
-        document = {**spellings.with_text(document, text), "model_type": config_class.model_type}
+        document = {**spellings.with_text(document, text), "model_type": model_type}
         with tempfile.NamedTemporaryFile("w") as file:
             json.dump(document, file)
             file.flush()

@@ -137,9 +137,9 @@ def shim_wheel():
     return next(Path(folder).glob("*.whl"))
 
 
-def official(release, *, name=None, quiet=True):
+def official(release, *, name=None, upgrade=None, quiet=True):
     """An environment with the vLLM project's own wheel, less its CUDA binaries."""
-    return _build(name or f"vllm-{release}", f"vllm=={release}", TEST_TOOLS, quiet=quiet)
+    return _build(name or f"vllm-{release}", f"vllm=={release}", TEST_TOOLS, upgrade, quiet=quiet)
 
 
 def engine():
@@ -182,7 +182,7 @@ def build_once(name, recipe, fill, *, quiet=True):
     return env
 
 
-def _build(name, wheel, extras, *, quiet):
+def _build(name, wheel, extras, upgrade=None, *, quiet):
     def install_vllm(env):
         with tempfile.TemporaryDirectory() as scratch:
             env.install("--no-deps", "--no-cache", "-r", _listing(scratch, [wheel]), quiet=quiet)
@@ -197,9 +197,11 @@ def _build(name, wheel, extras, *, quiet):
                 *("--excludes", _listing(scratch, borrowed)),
                 quiet=quiet,
             )
+        if upgrade:  # over whatever vLLM asks for, as a user would
+            env.install(upgrade)
         share_bytecode(env)
 
-    return build_once(name, [wheel, *extras], install_vllm, quiet=quiet)
+    return build_once(name, [wheel, *extras, *filter(None, [upgrade])], install_vllm, quiet=quiet)
 
 
 def torch_layer(quiet):

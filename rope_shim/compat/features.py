@@ -157,6 +157,11 @@ def config_has_rope_parameters() -> bool:
     return hasattr(config, "patch_rope_parameters")
 
 
+def predates_its_transformers() -> bool:
+    """Whether transformers has moved the rope settings from where vLLM's models look."""
+    return transformers_has_rope_parameters() and not config_has_rope_parameters()
+
+
 def merges_nested_overrides() -> bool:
     """From 0.11.1, a dict under `text_config` is merged into what the file has there."""
     from vllm.config import ModelConfig

@@ -99,7 +99,10 @@ def build_layer(layer_class: Any, config: Any, **more: Any) -> Any:
     offered.update(vllm_config=get_current_vllm_config(), prefix="model.layers.0.self_attn")
     homes = stubs.homes_of(layer_class)
     heavy = [name for home in homes for name in vars(home) if name.endswith(_HEAVY)]
-    parts = {**dict.fromkeys([*heavy, "Attention"], torch.nn.Identity), "Indexer": _Indexer}
+    parts = {
+        **dict.fromkeys([*heavy, "Attention", "MMEncoderAttention"], torch.nn.Identity),
+        "Indexer": _Indexer,
+    }
     light = stubs.standing_in(homes, parts)
     with light, world.on_named_device(), world.as_only_rank(), stubs.off_cuda("arange"):
         return layer_class(**accepted(layer_class.__init__, {**offered, **more}))

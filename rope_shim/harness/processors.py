@@ -45,9 +45,11 @@ class Served:
         """Each video comes as the server's loader gives it."""
         text, data = "", dict[str, list[Any]]()
         for part in parts:
-            kind = type(part).__name__.lower()
-            text += "a" * part if kind == "int" else self._family[kind]
-            for name, content in contents(part, self._family) if kind != "int" else ():
+            if isinstance(part, (int, str)):  # so many letters, or that very text
+                text += "a" * part if isinstance(part, int) else part
+                continue
+            text += self._family[type(part).__name__.lower()]
+            for name, content in contents(part, self._family):
                 data.setdefault(name, []).append(content)
         tokens = self._processor.info.get_tokenizer().encode(text)  # as the server does first
         if hasattr(self._processor.info, "parse_mm_data") and callable(self._processor):

@@ -8,6 +8,7 @@ from packaging.version import Version
 from rope_shim.core import manifest
 from tests.matrix.ascend_rows import ASCEND_ROWS
 from tests.matrix.gaudi_rows import GAUDI_ROWS
+from tests.matrix.mixed_rows import MIXED_ROWS
 from tests.matrix.optimum_rows import OPTIMUM_ROWS
 from tests.matrix.row import Row
 
@@ -62,8 +63,8 @@ def all_rows():
 
 
 def find_row(name):
-    """A row of the matrix, or else any vLLM release by its version."""
-    return next((row for row in all_rows() if row.name == name), None) or Row(name)
+    """A row of the matrix or a mixed one, or else any vLLM release by its version."""
+    return next((row for row in (*all_rows(), *MIXED_ROWS) if row.name == name), None) or Row(name)
 
 
 def share_of(name):

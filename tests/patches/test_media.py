@@ -64,9 +64,8 @@ class TestFrameRate:
         videos = (prompts.Video(2, 2, 2, seconds=each) for each in (4.0, 0.25))
         assert self.seconds(served, *videos) == [4.0, 0.25]
 
-    def test_a_file_cannot_claim_a_length_beyond_the_table(self, served):
-        (seconds,) = self.seconds(served, prompts.Video(2, 2, 2, seconds=1e9))
-        assert seconds * 2 <= served.model_config.max_model_len
+    def test_a_video_longer_than_the_context_keeps_its_times(self, served):
+        assert self.seconds(served, prompts.Video(2, 2, 2, seconds=9000.0)) == [9000.0]
 
 
 @pytest.mark.parametrize("sections", [[24, 20, 20], [11, 11, 10]])

@@ -37,7 +37,8 @@ def read(section: Any) -> Ropes:
     """What the model will get, once vLLM has done its own tidying."""
     attributes = vars(section)
     old, outer = _settings.split(attributes.get(OLD)), _settings.beside(attributes)
-    new = _settings.split(attributes.get(NEW)) if features.config_has_rope_parameters() else {}
+    is_read = features.config_has_rope_parameters() or features.transformers_has_rope_parameters()
+    new = _settings.split(attributes.get(NEW)) if is_read else {}
     if features.transformers_has_rope_parameters() or is_nested_too_soon(section):
         ropes = {layer: {**outer, **each} for layer, each in (new or {ALL: {}}).items()}
     else:
@@ -89,6 +90,9 @@ def _write(section: Any, ropes: Ropes) -> None:
             attributes[name] = outer[key]
     if TRAINED in main and attributes.get(TRAINED):
         attributes[TRAINED] = main[TRAINED]
+    if features.predates_its_transformers():
+        _write_for_old_models(attributes, ropes)
+        return
     if not is_old:
         attributes[NEW] = dict(main) if ALL in ropes else {k: dict(v) for k, v in ropes.items()}
         return
@@ -101,3 +105,15 @@ def _write(section: Any, ropes: Ropes) -> None:
     attributes[OLD] = scaling or None
     if features.config_has_rope_parameters():
         attributes[NEW] = {**scaling, **main}
+
+
+def _write_for_old_models(attributes: dict[str, Any], ropes: Ropes) -> None:
+    """Their `rope_scaling` is now another name for `rope_parameters`. The rest must lie beside."""
+    main = ropes[_settings.main_layer(ropes)]
+    for key in BESIDE.keys() & main.keys():
+        attributes.update(dict.fromkeys(BESIDE[key], main[key]))
+    if THETA in ropes.get(LOCAL, ()):
+        attributes.update(dict.fromkeys(LOCAL_THETA, ropes[LOCAL][THETA]))
+    # Latent attention takes any settings at all for YaRN's.
+    is_mistaken = attributes.get("qk_rope_head_dim") and not _settings.scaling_of(main)
+    attributes[NEW] = None if is_mistaken else dict(main)

@@ -27,6 +27,7 @@ from rope_shim.patches.config._settings import (
     Ropes,
 )
 
+_LENGTHS = ("max_position_embeddings", TRAINED)
 # Transformers is shared with the rest of the process, so only vLLM's own reading is mended.
 _reading: ContextVar[bool] = ContextVar("vLLM is reading a config", default=False)
 
@@ -41,6 +42,8 @@ def apply(target: Target) -> None:
     def mended(original: Function, cls: Any, config_dict: Any, **kwargs: Any) -> Any:
         if not _reading.get():
             return original(cls, config_dict, **kwargs)
+        if _make_lengths_whole(config_dict):
+            target.acted(changes_keys=False)
         document = copy.deepcopy(config_dict)  # the constructor changes it
         with holding(_reading, False):  # a part of the config may come here too
             try:
@@ -57,6 +60,15 @@ def apply(target: Target) -> None:
             if document.get("architectures") and not config.architectures:
                 config.architectures = document["architectures"]  # Qwen2-VL's, in 4.57
         return result
+
+
+def _make_lengths_whole(section: dict[str, Any]) -> bool:
+    """LlamaFactory multiplies a length by a float, and transformers 5 refuses the product."""
+    floats = [key for key in _LENGTHS if type(section.get(key)) is float]
+    floats = [key for key in floats if section[key].is_integer()]
+    section.update({key: int(section[key]) for key in floats})
+    parts = [_make_lengths_whole(each) for each in section.values() if isinstance(each, dict)]
+    return bool(floats) or any(parts)
 
 
 def _without_scaling(section: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,12 +105,15 @@ def _mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
         for each in got.values()
     )
     is_same = _settings.effect(right) == _settings.effect(got)
-    has_acted = not is_same or is_incomplete or _parsed.is_nested_too_soon(section)
+    is_out_of_sight = features.predates_its_transformers() and bool(vars(section).get(NEW))
+    is_misplaced = is_out_of_sight or _parsed.is_nested_too_soon(section)
+    has_acted = not is_same or is_incomplete or is_misplaced
     if has_acted or is_stale:
         _parsed.write(config, right := _parsed.completed(section, right))
     if not has_acted:
         return
     what = _settings.described(got, right)
+    what += ["settings that this vLLM would not find beside transformers 5"] * is_out_of_sight
     what += [f"the file's two spellings disagree on {' and '.join(clashes)}"] if clashes else []
     target.acted(changes_keys=True, what=what, values=_settings.effect(right))
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+TEXT = -1  # no token has this id, and only a builder sees it
+
 
 def grids_of(call: Mapping[str, Any], name: str) -> list[list[int]]:
     if "mm_features" not in call:

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
 from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.media._prompts import TEXT
 
 
 def apply(target: Target) -> None:
-    @target.wrap("GPUModelRunner._init_mrope_positions")
     def as_text(original: Function, runner: Any, request: Any) -> None:
         embeddings = getattr(request, "prompt_embeds", None)
         if request.prompt_token_ids is not None or embeddings is None:
             original(runner, request)
             return
-        target.acted(changes_keys=False)  # stock has no keys for this prompt
-        request.mrope_positions = torch.arange(len(embeddings), device="cpu").repeat(3, 1)
-        request.mrope_position_delta = 0
+        target.acted(changes_keys=False)
+        request.prompt_token_ids = [TEXT] * len(embeddings)
+        try:
+            original(runner, request)
+        finally:
+            request.prompt_token_ids = None
+
+    for name in ("_init_mrope_positions", "_init_xdrope_positions"):
+        if hasattr(target.module.GPUModelRunner, name):
+            target.wrap(f"GPUModelRunner.{name}")(as_text)

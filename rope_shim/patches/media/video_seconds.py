@@ -99,11 +99,8 @@ def _with_seconds(target: Target, info: Any, videos: Any, outputs: Any, options:
 
 def _seconds(videos: Any, outputs: Mapping[str, Any], config: Any) -> torch.Tensor:
     vision, seconds = config.vision_config, torch.as_tensor(outputs[SECONDS]).float().clone()
-    # Whatever a file claims, its times must stay within the room that the table has for video.
-    longest = config.get_text_config().max_position_embeddings / vision.tokens_per_second
     for number, video in enumerate(videos):
         if isinstance(video, tuple):
             frames = len(video[0].media if hasattr(video[0], "media") else video[0])
-            duration = min(video[1]["duration"], longest / len(videos))
-            seconds[number] = vision.temporal_patch_size * duration / frames
+            seconds[number] = vision.temporal_patch_size * video[1]["duration"] / frames
     return seconds

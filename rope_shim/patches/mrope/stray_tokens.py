@@ -21,9 +21,8 @@ from rope_shim.compat.signatures import arguments
 from rope_shim.core.errors import describe
 from rope_shim.core.log import logger
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.media._prompts import grids_of, listed
+from rope_shim.patches.media._prompts import TEXT, grids_of, listed
 
-TEXT = -1  # no token has this id, and only the builder sees it
 _MODEL_BUILDER = "get_mrope_input_positions"
 
 
@@ -38,6 +37,23 @@ def apply(target: Target) -> None:
 def apply_to_shared_builder(target: Target) -> None:
     builder = features.mrope_position_builder(target.module)
     target.wrap(f"MRotaryEmbedding.{builder}")(partial(_never_raising, target))
+
+
+def apply_to_xdrope(target: Target) -> None:
+    """Its builder takes each start marker for the next image, so only theirs are left in."""
+
+    @target.wrap("HunYuanVLForConditionalGeneration.get_xdrope_input_positions")
+    def by_features(original: Function, model: Any, input_tokens: Any, mm_features: Any) -> Any:
+        start, tokens = model.config.image_start_token_id, [TEXT] * len(input_tokens)
+        for offset in (each.mm_position.offset for each in mm_features if each.modality == "image"):
+            for at in (offset, offset - 1):  # a placeholder holds its marker, or follows it
+                if at >= 0 and input_tokens[at] == start:
+                    tokens[at] = start
+                    break
+        if tokens.count(start) == input_tokens.count(start):
+            return original(model, input_tokens, mm_features)
+        target.acted(changes_keys=False)  # stock has no keys for this prompt
+        return original(model, tokens, mm_features)
 
 
 def _never_raising(target: Target, original: Function, /, *args: Any, **kwargs: Any) -> Any:

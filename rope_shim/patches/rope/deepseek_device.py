@@ -1,4 +1,4 @@
-"""Builds DeepSeek's table on the model's device where there is no CUDA."""
+"""Builds DeepSeek's table on the model's device, where the one that it names is not there."""
 
 from __future__ import annotations
 
@@ -11,22 +11,35 @@ from rope_shim.core.swaps import Function, Target
 
 
 class OnDefaultDevice(TorchFunctionMode):  # type: ignore[misc]
-    """Drops `device="cuda"` from the calls made inside it."""
+    """Drops such a `device` from the calls made inside it."""
+
+    has_dropped = False
 
     def __torch_function__(
         self, function: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = dict(kwargs or {})
-        if kwargs.get("device") == "cuda":
+        if isinstance(name := kwargs.get("device"), str) and _is_absent(name):
             del kwargs["device"]
+            self.has_dropped = True
         return function(*args, **kwargs)
+
+
+def _is_absent(name: str) -> bool:
+    """At first it named CUDA, and then the platform, which torch need not know."""
+    try:
+        return bool(torch.device(name).type == "cuda" and not torch.empty(0).is_cuda)
+    except RuntimeError:
+        return True
 
 
 def apply(target: Target) -> None:
     @target.wrap("DeepseekScalingRotaryEmbedding._compute_cos_sin_cache")
-    def without_cuda(original: Function, rope: Any) -> Any:
+    def on_default_device(original: Function, rope: Any) -> Any:
         if torch.empty(0).is_cuda:
             return original(rope)
-        target.acted(changes_keys=False, rope=rope)
-        with OnDefaultDevice():
-            return original(rope)
+        with OnDefaultDevice() as mode:
+            table = original(rope)
+        if mode.has_dropped:
+            target.acted(changes_keys=False, rope=rope)
+        return table

@@ -7,7 +7,7 @@ import json
 from rope_shim.compat import features
 from rope_shim.harness import configs, models, world
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
-from rope_shim.probing.fixtures import layers, ropes
+from rope_shim.probing.fixtures import layers, media, ropes
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 
 OLD, NEW, THETA = "rope_scaling", "rope_parameters", "rope_theta"
@@ -75,3 +75,13 @@ def mistral_logits() -> Finding:
 def mistral_magnitude() -> Finding:
     rope = ropes.build(Spec(64, 2048, ropes.mistral_yarn(ropes.YARN)))
     return ropes.measure(rope, ropes.YARN.but(attention_factor=1.0))
+
+
+def xdrope() -> Finding:
+    media.hunyuan()
+    saved = {"rope_type": "dynamic", THETA: 1e4, "alpha": 1e3, "factor": 1.0}
+    text = {"hidden_size": 128, "num_attention_heads": 1, NEW: {**saved, "mrope_section": [16] * 4}}
+    kind = {"architectures": ["HunYuanVLForConditionalGeneration"], "model_type": "hunyuan_vl"}
+    parsed = configs.parse({**kind, "text_config": text, "vision_config": {}})
+    axes = parsed.uses_xdrope_dim
+    return Finding.check(axes == 4 and not parsed.uses_mrope, f"XD-RoPE gets {axes} axes, of 4")

@@ -38,7 +38,9 @@ def pruned_positions() -> Finding:
 def prompt_embeds() -> Finding:
     with defect_if_raises(AssertionError, RuntimeError, TypeError):
         positions = media.positions_of_embeddings(7)
-    return Finding.check(positions == [list(range(7))] * 3, f"positions {positions[0]}")
+    return Finding.check(
+        all(axis == list(range(7)) for axis in positions), f"positions {positions[0]}"
+    )
 
 
 @in_vllm()
@@ -70,3 +72,29 @@ def omni_sound() -> Finding:
     found = prompts.positions(model, config, prompts.Prompt(tokens, items))
     want = [[0, 1, 1, 2, column, 2, 3, 4, 5, 5, 6] for column in (2, 2, 3)]
     return media.verdict(differences(*found, torch.tensor(want, device="cpu")))
+
+
+@in_vllm()
+def position_limit() -> Finding:
+    models.model_module("qwen2_5_vl")
+    step = 86_400.0
+    with processors.serving() as served:
+        try:
+            (item,) = served.process([1, Video(4, 2, 2, seconds=step), 1], fps=2 / step).items
+        except ValueError as error:
+            if "positions for" not in str(error):
+                raise
+            return Finding.check(True, "a video of three days is refused")
+    last = 3 * float(item.data["second_per_grid_ts"]) * 2
+    return Finding.check(last < 4 * 8192, f"a video reaches position {last:,.0f}, of {4 * 8192:,}")
+
+
+@in_vllm()
+def backend_token_types() -> Finding:
+    tokens = [7] * 5 + [media.IMAGE] * 4 + [7]
+    stale = torch.tensor([[0, 1, 1, 1, 1, 0, 0, 0, 0, 0]], device="cpu")
+    given = media.token_types_on_backend(tokens, stale)
+    wrong = sum(each != (token == media.IMAGE) for each, token in zip(given, tokens))
+    return media.verdict(
+        f"{wrong} of {len(tokens)} tokens have another prompt's type" * bool(wrong)
+    )

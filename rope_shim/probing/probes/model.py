@@ -7,9 +7,11 @@ from typing import Any
 
 from rope_shim.compat import features, plugins
 from rope_shim.compat.signatures import mentions
-from rope_shim.harness import models, vendors
+from rope_shim.harness import models, vendors, world
+from rope_shim.harness.stubs import replaced
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm, reference
 from rope_shim.probing.fixtures import layers, ropes
+from rope_shim.probing.reference import scaling
 from rope_shim.probing.reference.scaling import Spec
 
 
@@ -98,3 +100,82 @@ def local_scaling() -> Finding:
     return ropes.measure(
         layers.build("gemma3n", "Gemma3nAttention", config).rotary_emb, Spec(64, 2048)
     )
+
+
+@in_vllm()
+def lost_argument() -> Finding:
+    import transformers
+
+    spec = Spec(64, 2048, {"rope_theta": 5e5})
+    # Its module names a config class that only transformers 5 has.
+    named = replaced(transformers, "Jais2Config", getattr(transformers, "Jais2Config", object))
+    with named, defect_if_raises(TypeError):
+        layer = layers.build("jais2", "Jais2Attention", layers.config(spec))
+    return ropes.measure(layer.rotary_emb, spec)
+
+
+@in_vllm()
+def global_layers() -> Finding:
+    types = ["full_attention", "sliding_attention"]
+    more = {"sliding_window": 16, "sliding_window_pattern": "GL", "interleaved_sliding_window": 16}
+    config = layers.config(Spec(64, 2048), layer_types=types, **more)
+    layer = layers.build("exaone4", "Exaone4Attention", config)
+    if not hasattr(layer, "apply_all_layers") or not mentions(type(layer).__init__, "layer_types"):
+        raise NotApplicable("this release tells its layers apart in another way")
+    turns = bool(layer.sliding_window or layer.apply_all_layers)
+    return Finding.check(not turns, f"a global layer is {'' if turns else 'not '}rotated")
+
+
+@in_vllm()
+def latent_width() -> Finding:
+    spec, name = Spec(64, 2048, neox=False), "BailingMoeV25MLAAttention"
+    layer = layers.latent("bailing_moe_linear", name, spec, partial_rotary_factor=0.5)
+    return ropes.measure(layer.rotary_emb, spec)
+
+
+@in_vllm()
+def nomic_scaling() -> Finding:
+    if not hasattr(models.model_module("bert"), "NomicBertEmbeddingModel"):
+        raise NotApplicable("this release does not build Nomic BERT here")
+    spec, config = Spec(64, 2048), layers.config(model_type="nomic_bert")
+    findings = []
+    for factor in (2, None):
+        with defect_if_raises(TypeError):
+            rope = layers.Attention(config, spec.but(rope_type="dynamic", factor=factor)).rotary_emb
+        findings.append(ropes.measure(rope, spec))
+    return ropes.worst(*findings)
+
+
+@in_vllm()
+def tower_width() -> Finding:
+    spec = Spec(64, 2048, {"partial_rotary_factor": 0.5})
+    with layers.importable("transformers.models.glmasr"):
+        layer = layers.build("glmasr", "GlmAsrEncoderAttention", layers.config(spec))
+    if hasattr(layer, "rotary_dim"):
+        raise NotApplicable("this release's tower narrows its heads itself")
+    positions, query = world.spread_positions(2048, 8), world.noise(8, 1, 64)
+    angles = (positions.cpu()[:, None] * reference.frequencies(32, 10000)).to(query)
+    with defect_if_raises(RuntimeError):
+        got = layer.apply_rotary_emb(query[None], angles.cos(), angles.sin())[0]
+    return Finding.measured(
+        reference.relative_error(got, scaling.rotate(spec, query, positions, 1))
+    )
+
+
+@in_vllm()
+def width_twice() -> Finding:
+    spec = Spec(64, 2048)
+    config = layers.config(spec, partial_rotary_factor=0.5, model_type="apertus")
+    if not features.get_rope_takes_width():
+        raise NotApplicable("this release's `get_rope` takes no width")
+    rope = layers.build("apertus", "ApertusAttention", config).rotary_emb
+    return ropes.measure(rope, spec.but(partial_rotary_factor=0.5))
+
+
+@in_vllm()
+def config_subscript() -> Finding:
+    spec = Spec(64, 2048)
+    config = layers.config(spec, layer_types=["sliding_attention"], sliding_window=16)
+    with defect_if_raises(TypeError):
+        layer = layers.build("afmoe", "AfmoeAttention", config, layer_idx=0)
+    return ropes.measure(layer.rotary_emb, spec)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -92,6 +93,10 @@ def stray_tokens() -> Finding:
         for tokens in ([7, 8, media.START], [7, media.START, media.IMAGE, media.END, 8]):
             if media.positions_of(tokens) != [list(range(len(tokens)))] * 3:
                 return Finding.check(False, "text that mentions a vision token is misnumbered")
+            with suppress(NotApplicable):
+                found = media.hunyuan().get_xdrope_input_positions(tokens, [])
+                if found.tolist() != [list(range(len(tokens)))] * 4:
+                    return Finding.check(False, "XD-RoPE misnumbers text that holds a marker")
     return Finding.check(True, "text that mentions a vision token is numbered as text")
 
 

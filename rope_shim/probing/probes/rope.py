@@ -233,9 +233,15 @@ def llama4_vision() -> Finding:
 
 @in_vllm()
 def deepseek_device() -> Finding:
+    from vllm.platforms import current_platform
+
+    spec = ropes.DEEPSEEK
+    stock_class = ropes.rope_class("DeepseekScalingRotaryEmbedding")
     with defect_if_raises(AssertionError, RuntimeError):
-        rope = ropes.build(ropes.DEEPSEEK)
-    return ropes.measure(rope, ropes.DEEPSEEK)
+        rope = ropes.build(spec)
+        with replaced(current_platform, "device_type", "tpu"):
+            stock_class._compute_cos_sin_cache(rope)
+    return ropes.measure(rope, spec)
 
 
 @in_vllm()
@@ -254,3 +260,26 @@ def cpu_kernel() -> Finding:
     wanted = [scaling.rotate(spec, each, positions, 256) for each in (query, key)]
     ops.rotary_embedding(positions, query, key, 64, table, False)
     return Finding.measured(max(map(reference.relative_error, (query, key), wanted)))
+
+
+def deepseek_length() -> Finding:
+    scaled = {**ropes.DEEPSEEK.settings, "rope_theta": 10000}
+    document = {**configs.LLAMA, "max_position_embeddings": 2048, "rope_scaling": scaled}
+    admitted = configs.parse(document).max_model_len
+    return Finding.check(admitted == 2048, f"it admits {admitted:,} tokens, of 2,048")
+
+
+@in_vllm()
+def backend_batch_leak() -> Finding:
+    base = models.model_module("transformers.base").Base
+    from transformers import LlamaConfig
+    from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
+
+    dynamic = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 10000.0}
+    sizes = {"hidden_size": 64, "num_attention_heads": 1, "max_position_embeddings": 64}
+    rope = LlamaRotaryEmbedding(LlamaConfig(**sizes, rope_scaling=dynamic))
+    base.init_parameters(mock.Mock(), rope)
+    positions = torch.cat([torch.arange(40), torch.arange(150)]).to(world.device())
+    cos, _ = rope(world.noise(1), positions[None])
+    want = (torch.arange(40, device="cpu")[:, None] * reference.frequencies(64, 10000)).cos()
+    return Finding.measured(reference.relative_error(cos[0, :40, :32], want))

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from rope_shim.checking.logprobs.merging import anonymous
 from tests.census import run
 from tests.engine.builds import Build
 
@@ -79,7 +80,7 @@ def observe(engine, architectures=None):
 
 def _outcome(side):
     """Of its first step that has the whole run's verdict."""
-    step = next(each for each in side["steps"] if each["verdict"] == side["verdict"])
+    step = anonymous(next(s for s in side["steps"] if s["verdict"] == side["verdict"]), "")
     if step["verdict"] == "wrong":
         said = step["reason"] or f"off by {step['error']:.2g} from {step['first_wrong']}"
         return ["wrong", "engine", f"{step['step']}: {said}"]

@@ -37,6 +37,7 @@ CURES = {
     "rope.longrope-gain": Cure(CPU, "Phi3ForCausalLM", OWN, {"attention_factor": 1.0}),
     "rope.short-table": Cure(MIDDLE, "HunYuanDenseV1ForCausalLM", OWN, {"factor": 4.0}, _SHORT),
     "rope.proportional-factor": Cure(CPU, "Gemma4ForCausalLM", PLAIN, {"factor": 4.0}),
+    "rope.backend-precision": Cure(Build("0.36.0"), "GPTJForCausalLM"),
     "model.dropped-settings": Cure(MIDDLE, "MixtralForCausalLM", YARN),
     "model.rope-interleave": Cure(
         CPU, "DeepseekV3ForCausalLM", OWN, top={"rope_interleave": False}

@@ -19,9 +19,9 @@ pytestmark = pytest.mark.engine
 QWEN = "Qwen3ForCausalLM"
 FAMILIES = [
     QWEN,
-    "Gemma3ForCausalLM",
+    "Olmo3ForCausalLM",
     "Phi3ForCausalLM",
-    "Glm4ForCausalLM",
+    "Cohere2ForCausalLM",
     "Qwen2VLForConditionalGeneration",
 ]
 SETTINGS = {
@@ -37,7 +37,7 @@ PLANTS = {
     "in_cache_hit": ("cache hit", range(1100, 1200)),
     "between_neighbours": ("batch", range(120)),
     "at_the_edge_of_a_chunk": ("long prompt", [1024]),
-    "not_a_number": ("long prompt", [1401]),
+    "not_a_number": ("long prompt", range(1376, 1402)),  # the kernel spreads it over a tile
 }
 
 
@@ -76,6 +76,16 @@ def test_a_sound_engine_is_never_wrong(family, settings, sound):
     found = sound[f"{family} {settings}"]["patched"]
     assert all(step["error"] is not None for step in found["steps"]), found["steps"]
     assert found["verdict"] in (("right", "unchecked") if "fp8" in settings else ("right",))
+
+
+def test_it_looks_further_when_asked(configs):
+    """Transformers then runs in chunks, with its cache."""
+    flags = ("--hf-overrides", '{"max_position_embeddings": 16384}')
+    found = Build().run({"far": {**job(configs[QWEN], *flags), "tokens": 7000}})["far"]
+    assert (found["patched"]["verdict"], found["patched"]["steps"][0]["errors"][-1][0]) == (
+        "right",
+        6999,
+    )
 
 
 class Command:

@@ -1,11 +1,15 @@
 """What lies next to a mended constructor or length, and is right on stock, stays as it is."""
 
+import inspect
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rope_shim.harness import configs, models, world
+from rope_shim.patches.media import position_limit
 from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.reference.scaling import Spec
 from tests.patches.conftest import requires
@@ -48,13 +52,13 @@ def test_rope_scaling_as_an_argument_joins_the_other_overrides(name):
         assert joined == {"rope_theta": 5.0, "rope_scaling": {"factor": 2}}
         assert build(model=".", hf_overrides=given, rope_scaling=None).hf_overrides == given
     assert given == {"rope_theta": 5.0}
+    assert "max_model_len" in build.__init__.__code__.co_varnames
+    assert "max_model_len" in inspect.getfullargspec(build).args
 
 
 @requires("rope.backend-batch-leak")
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(1, 40)), min_size=1, max_size=4))
 def test_on_the_back_end_each_request_gets_what_transformers_gives_it_alone(requests):
-    from unittest import mock
-
     from transformers import LlamaConfig
     from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
     from vllm import forward_context
@@ -73,3 +77,19 @@ def test_on_the_back_end_each_request_gets_what_transformers_gives_it_alone(requ
     with mock.patch.object(forward_context, "_forward_context", context):
         got = torch.stack(served(x, torch.cat(parts, 1)))
     assert torch.equal(got, torch.cat([torch.stack(build()(x, each)) for each in parts], 2))
+
+
+@requires("rope.cpu-kernel")
+def test_a_batch_of_flat_queries_reaches_the_kernel_as_it_is():
+    from vllm import _custom_ops
+
+    query = torch.zeros(1, 8, 128)
+    with mock.patch.object(torch.ops._C, "rotary_embedding", create=True) as kernel:
+        _custom_ops.rotary_embedding(torch.arange(8), query, query, 64, torch.zeros(8, 64), True)
+    assert kernel.call_args.args[1].shape == query.shape
+
+
+@requires("media.position-limit")
+def test_a_video_with_a_grid_for_each_frame_and_no_times_spans_nothing():
+    """As Keye-VL-1.5's has."""
+    assert position_limit._seconds({"video_grid_thw": mock.Mock(data=torch.ones(5, 3))}) == 0

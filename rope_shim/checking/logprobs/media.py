@@ -12,6 +12,7 @@ import torch
 
 from rope_shim.checking.logprobs.plan import IMAGE, VIDEO, Plan
 from rope_shim.checking.result import NotCompared
+from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.harness import processors, prompts
 from rope_shim.harness.processor_files import FILES
 from rope_shim.probing.reference import positions
@@ -43,7 +44,10 @@ def inputs(plan: Plan, kind: str, config: Any, tokens: Sequence[int]) -> dict[st
         pixels = processor.video_processor(videos=[frames], **unsampled)
     where = torch.tensor(positions.positions(_spans(_PARTS[kind], config, tokens)))
     given = {key: each for key, each in pixels.items() if "pixel" in key or "grid_thw" in key}
-    return {**given, "position_ids": where[:, None]}
+    ids = torch.tensor([tokens])
+    if IS_OLD and prompts.FAMILIES[config.model_type] == prompts.STAMP_LAST:
+        ids[ids == config.video_token_id] = config.image_token_id  # as it marks GLM's frames
+    return {**given, "input_ids": ids, "position_ids": where[:, None]}
 
 
 def _spans(part: Any, config: Any, tokens: Sequence[int]) -> list[positions.Span]:

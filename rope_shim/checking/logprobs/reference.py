@@ -64,7 +64,10 @@ class Reference:
         model, (ids, expectation) = getattr(whole, "thinker", whole), reading
         if expectation and not ids:  # its table follows each sequence's length
             expectation = replace(expectation, served=len(tokens))
-        given = {"position_ids": torch.arange(len(tokens))[None]}
+        given = {
+            "input_ids": torch.tensor([tokens]),
+            "position_ids": torch.arange(len(tokens))[None],
+        }
         if kind:
             given = media.inputs(self._plan, kind, model.config, tokens)
         if how == "faulty":
@@ -74,17 +77,16 @@ class Reference:
         is_own = not ids and chunk >= len(tokens)
         table = readings.applied(whole, self._specs, expectation, is_own=is_own)
         with table, weights.without_silent_parts(model), rounding:
-            logits = torch.cat(list(_in_chunks(model, torch.tensor([tokens]), given, chunk)))
+            logits = torch.cat(list(_in_chunks(model, given, chunk)))
         return logits.float().log_softmax(-1).to(logits.dtype).float()
 
 
-def _in_chunks(model: Any, ids: Any, given: dict[str, Any], chunk: int) -> Iterator[torch.Tensor]:
-    cache = None
+def _in_chunks(model: Any, given: dict[str, Any], chunk: int) -> Iterator[torch.Tensor]:
+    ids, cache = given["input_ids"], None
     for start in range(0, ids.shape[1], chunk):
         part = slice(start, start + chunk)
         output = model(
-            **{**given, "position_ids": given["position_ids"][..., part]},
-            input_ids=ids[:, part],
+            **{**given, **{key: given[key][..., part] for key in ("input_ids", "position_ids")}},
             # Without a mask, transformers takes a jump in the positions for a new sequence.
             attention_mask=torch.ones_like(ids[:, : part.stop]),
             use_cache=chunk < ids.shape[1],

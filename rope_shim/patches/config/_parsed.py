@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
-from rope_shim.compat import features
+from rope_shim.compat import features, serving
 from rope_shim.patches.config import _settings
 from rope_shim.patches.config._settings import (
     ALL,
@@ -39,7 +40,8 @@ def read(section: Any) -> Ropes:
     old, outer = _settings.split(attributes.get(OLD)), _settings.beside(attributes)
     is_read = features.config_has_rope_parameters() or features.transformers_has_rope_parameters()
     new = _settings.split(attributes.get(NEW)) if is_read else {}
-    if features.transformers_has_rope_parameters() or is_nested_too_soon(section):
+    is_new = features.transformers_has_rope_parameters() and features.config_has_rope_parameters()
+    if is_new or is_nested_too_soon(section):
         ropes = {layer: {**outer, **each} for layer, each in (new or {ALL: {}}).items()}
     else:
         ropes = {layer: {**each, **outer} for layer, each in (old or new or {ALL: {}}).items()}
@@ -77,6 +79,14 @@ def write(config: Any, ropes: Ropes) -> None:
     is_old = not features.transformers_has_rope_parameters()
     for section in (*(each for each in with_settings if is_old or read(each) == read(text)), text):
         _write(section, ropes)
+    is_plain = not _settings.scaling_of(ropes[_settings.main_layer(ropes)])
+    if features.predates_its_transformers() and is_plain and _has_vllms_latents(config, text):
+        vars(text)[NEW] = None  # it takes any settings at all for YaRN's
+
+
+def _has_vllms_latents(config: Any, text: Any) -> bool:
+    is_latent = bool(vars(text).get("qk_rope_head_dim"))
+    return is_latent and not serving.is_left_to_transformers(SimpleNamespace(hf_config=config))
 
 
 def _write(section: Any, ropes: Ropes) -> None:
@@ -114,6 +124,4 @@ def _write_for_old_models(attributes: dict[str, Any], ropes: Ropes) -> None:
         attributes.update(dict.fromkeys(BESIDE[key], main[key]))
     if THETA in ropes.get(LOCAL, ()):
         attributes.update(dict.fromkeys(LOCAL_THETA, ropes[LOCAL][THETA]))
-    # Latent attention takes any settings at all for YaRN's.
-    is_mistaken = attributes.get("qk_rope_head_dim") and not _settings.scaling_of(main)
-    attributes[NEW] = None if is_mistaken else dict(main)
+    attributes[NEW] = dict(main)

@@ -10,6 +10,8 @@ import sys
 from functools import partial
 from typing import Any
 
+import wrapt
+
 from rope_shim.core.swaps import Function, Target
 
 FLAG, KEY = "--rope-scaling", "rope_scaling"
@@ -32,7 +34,7 @@ def apply(target: Target) -> None:
             target.acted(changes_keys=False)
         return original(cls, args)
 
-    def with_argument(original: Function, built: Any, *args: Any, **kwargs: Any) -> None:
+    def with_argument(original: Function, built: Any, args: Any, kwargs: dict[str, Any]) -> None:
         # An empty one was the default, and meant no override.
         if scaling := kwargs.pop(KEY, None):
             scaling = json.loads(scaling) if isinstance(scaling, str) else scaling
@@ -40,11 +42,13 @@ def apply(target: Target) -> None:
                 raise TypeError(f"{KEY} cannot go with a function in hf_overrides: set it in there")
             kwargs["hf_overrides"] = {**overrides, KEY: scaling}
             target.acted(changes_keys=False)
-        original(built, *args, **kwargs)
+        original(*args, **kwargs)
 
     for name in ("EngineArgs", "AsyncEngineArgs"):
-        if KEY not in getattr(target.module, name).__dataclass_fields__:
-            target.wrap(f"{name}.__init__")(with_argument)
+        if KEY not in (owner := getattr(target.module, name)).__dataclass_fields__:
+            # A proxy, since launchers choose what to pass by the constructor's `__code__`.
+            proxy = wrapt.FunctionWrapper(vars(owner)["__init__"], with_argument)
+            target.assign(f"{name}.__init__", proxy)
 
 
 def _parse(parser: Any, parse: Function, args: Any = None, namespace: Any = None) -> Any:

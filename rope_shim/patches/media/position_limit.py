@@ -63,7 +63,8 @@ def _require_room(target: Target, processor: Any, videos: Iterable[tuple[Any, An
     while len(seen) > _REMEMBERED:
         del seen[next(iter(seen))]
     # Whatever else the prompt and its answer hold takes at most a position for each token.
-    most = max(_rows(model_config) - model_config.max_model_len, 0) / rate
+    rows = _rows(model_config)
+    most = max(rows - model_config.max_model_len, rows / ROOM_FOR_VIDEO) / rate
     if not total <= most:
         target.acted(changes_keys=False)  # stock has no keys for this prompt
         raise ValueError(
@@ -83,7 +84,9 @@ def _positions_a_second(config: Any) -> float:
 def _seconds(item: Mapping[str, Any]) -> float:
     """From its first frame to its last. A negative step would index the table from its end."""
     step = next((float(item[key].data) for key in item if "second_per_grid" in key), 0.0)
-    return (int(item["video_grid_thw"].data[0]) - 1) * step if step >= 0 else float("inf")
+    if not step > 0:
+        return 0.0 if step == 0 else float("inf")
+    return (int(item["video_grid_thw"].data.flatten()[0]) - 1) * step
 
 
 def _rows(model_config: Any) -> int:

@@ -44,8 +44,7 @@ def _trained_length(config: Any) -> int:
 def _forward(
     forward: Function, trained: int, x: Any, position_ids: Any, *args: Any, **kw: Any
 ) -> Any:
-    # Compiled or captured, transformers' own choice cannot run either.
-    if torch.compiler.is_compiling() or position_ids.shape[:-1] != (1,):
+    if _is_in_a_graph(position_ids) or position_ids.shape[:-1] != (1,):
         return forward(x, position_ids, *args, **kw)
     positions = position_ids[0].cpu()
     if positions.max() < trained - 1:
@@ -54,9 +53,18 @@ def _forward(
     for first, end in _requests(positions):
         if positions[end - 1] >= trained - 1:
             forward(x, position_ids[:, :1] * 0, *args, **kw)  # it keeps the highest base until then
-            for whole, own in zip(tables, forward(x, position_ids[:, first:end], *args, **kw)):
-                whole[:, first:end] = own
+            own = forward(x, position_ids[:, first:end], *args, **kw)
+            for whole, part in zip(tables, own) if isinstance(own, tuple) else [(tables, own)]:
+                whole[:, first:end] = part
     return tables
+
+
+def _is_in_a_graph(positions: Any) -> bool:
+    """Which cannot wait for the positions to reach the host."""
+    if torch.compiler.is_compiling():
+        return True
+    device = getattr(torch, positions.device.type, None)
+    return bool(getattr(device, "is_current_stream_capturing", bool)())
 
 
 def _requests(positions: Any) -> list[tuple[int, int]]:

@@ -19,7 +19,7 @@ def apply(target: Target) -> None:
     def flattened(
         original: Function, positions: Any, query: Any, key: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if not (query.is_cpu and query.ndim == positions.ndim + 2):
+        if not (query.is_cpu and query.shape[:-2] == positions.shape):
             return original(positions, query, key, *args, **kwargs)
         flat = [_flat(each, positions) for each in (query, key)]
         result = original(positions, *flat, *args, **kwargs)

@@ -283,3 +283,21 @@ def backend_batch_leak() -> Finding:
     cos, _ = rope(world.noise(1), positions[None])
     want = (torch.arange(40, device="cpu")[:, None] * reference.frequencies(64, 10000)).cos()
     return Finding.measured(reference.relative_error(cos[0, :40, :32], want))
+
+
+@in_vllm()
+def backend_precision() -> Finding:
+    if models.has_model("gpt_j"):
+        raise NotApplicable("this release has a GPT-J of its own")
+    base = models.model_module("transformers.base").Base
+    from transformers.models.gptj.modeling_gptj import create_sinusoidal_positions as build
+
+    rope = type("Rope", (torch.nn.Module,), {"__module__": build.__module__})()
+    torch.set_default_dtype(torch.bfloat16)  # as vLLM does while it builds a model
+    try:
+        rope.register_buffer("embed_positions", build(2048, 64).float())
+        base.init_parameters(mock.Mock(), rope)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    want = (2047 * reference.frequencies(64, 10000)).sin()
+    return Finding.measured(reference.relative_error(rope.embed_positions[-1, :32], want), 1e-3)

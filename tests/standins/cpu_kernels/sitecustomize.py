@@ -56,3 +56,8 @@ def supply(ops):
     import torch_kernels
 
     torch_kernels.supply(ops)
+
+
+@wrapt.when_imported("vllm.model_executor.models.qwen3_vl")
+def take_torch_path(model):
+    model.HAS_TRITON = False  # the interpreter cannot multiply in bfloat16

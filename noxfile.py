@@ -186,8 +186,10 @@ def patch(session):
 
 def census_faults(name, architectures=None):
     seen = census_run.observe(name, architectures)
-    if name in census_run.RELEASES and not architectures:
-        census_page.record("scores", name, census_judge.summary(seen))
+    if name in census_run.RELEASES + census_run.MIXED and not architectures:
+        census_page.record(
+            "mixed" if name in census_run.MIXED else "scores", name, census_judge.summary(seen)
+        )
     entries = census_judge.accepted(rows.find_row(name))
     faults = census_judge.faults([each for each in entries if each["cause"] != "positions"], seen)
     if not architectures:
@@ -209,9 +211,9 @@ def fail_on(session, faults):
 
 @nox.session
 def census(session):
-    """Every architecture, on the census's releases or on the rows named after `--`."""
+    """Every architecture, on the census's releases and mixed rows, or on those named after `--`."""
     faults = []
-    for name in session.posargs or census_run.RELEASES:
+    for name in session.posargs or census_run.RELEASES + census_run.MIXED:
         session.log(name)
         faults += census_faults(name)
     docs(session)

@@ -10,10 +10,10 @@ from packaging.version import Version
 from tests import provenance
 from tests.census import engine
 from tests.census.judge import CURED, NOT_COMPARED, RIGHT, UNLOADABLE, WRONG
-from tests.census.run import ORACLE, RELEASES
+from tests.census.run import MIXED, ORACLE, RELEASES
 
 RECORD = Path(__file__).with_name("record.json")
-_COLUMNS = [*RELEASES, *(each.name for each in engine.ENGINES)]
+_COLUMNS = [*RELEASES, *MIXED, *(each.name for each in engine.ENGINES)]
 _COLUMNS.sort(key=lambda name: Version(name if name[0].isdigit() else "0"))
 CELLS = {RIGHT: "right", CURED: "**shim**", WRONG: "WRONG", NOT_COMPARED: "?", UNLOADABLE: "-"}
 
@@ -79,6 +79,13 @@ def page():
         _counts(scores),
         _table(scores),
     ]
+    if mixed := everything.get("mixed"):
+        parts += [
+            "## An old vLLM beside transformers 5",
+            "The same census. A **?** here is mostly a break that has nothing to do with a rope.",
+            _counts(mixed),
+            _table(mixed),
+        ]
     if positions := everything.get("positions"):
         parts += [
             "## Positions of images, video and audio",

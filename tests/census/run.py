@@ -10,9 +10,11 @@ from pathlib import Path
 from tests import environments
 from tests.environments import HOME, ROOT
 from tests.matrix import digests
+from tests.matrix.mixed_rows import MIXED_ROWS
 from tests.matrix.rows import find_row
 
 RELEASES = ["0.8.5.post1", "0.11.0", "0.13.0", "0.18.0", "0.23.0", "0.28.0", "0.35.0"]
+MIXED = [row.name for row in MIXED_ROWS]
 ORACLE = "transformers==5.27.1"
 # What `make test` runs: one of each way to build or misread a rope.
 DOZEN = [

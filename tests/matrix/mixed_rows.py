@@ -15,6 +15,10 @@ class MixedRow(Row):
     def name(self):
         return f"{self.vllm}+transformers-{self.transformers}"
 
+    @property
+    def versions(self):
+        return {**super().versions, "transformers": self.transformers}
+
     def build(self):
         upgrade = f"transformers=={self.transformers}"
         return environments.official(self.vllm, name=f"vllm-{self.name}", upgrade=upgrade)

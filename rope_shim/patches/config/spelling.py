@@ -21,6 +21,7 @@ from rope_shim.patches.config._settings import (
     NEW,
     OLD,
     OWN,
+    SHARE,
     TEXT_KEYS,
     THETA,
     TRAINED,
@@ -44,6 +45,8 @@ def apply(target: Target) -> None:
             return original(cls, config_dict, **kwargs)
         if _make_lengths_whole(config_dict):
             target.acted(changes_keys=False)
+        if cls.__module__.startswith("vllm.") and _flatten_olmo3(config_dict):
+            target.acted(changes_keys=True, what="settings by layer type, which its class lacks")
         document = copy.deepcopy(config_dict)  # the constructor changes it
         with holding(_reading, False):  # a part of the config may come here too
             try:
@@ -69,6 +72,29 @@ def _make_lengths_whole(section: dict[str, Any]) -> bool:
     section.update({key: int(section[key]) for key in floats})
     parts = [_make_lengths_whole(each) for each in section.values() if isinstance(each, dict)]
     return bool(floats) or any(parts)
+
+
+def _flatten_olmo3(document: dict[str, Any]) -> bool:
+    """Beside transformers 5, vLLM's own class for it loses settings that are by layer type."""
+    if document.get("model_type") != "olmo3" or not features.transformers_has_rope_parameters():
+        return False
+    ropes = _settings.written(document)[0]
+    main = ropes.get(_settings.GLOBAL, {})
+    if THETA not in main or ropes.get(LOCAL, main).get(THETA) != main[THETA]:
+        return False
+    del document[NEW if NEW in document else OLD]
+    document.update({THETA: main[THETA], OLD: dict(main)})
+    return True
+
+
+def _is_overruled(section: Any, ropes: Ropes) -> bool:
+    """Early in transformers 5, vLLM's tidying puts a class's default width over the file's."""
+    share = ropes.get(ALL, {}).get(SHARE)
+    if not share or vars(section).get(SHARE) in (None, share) or not vars(section).get(NEW):
+        return False
+    tidied = copy.deepcopy(section)
+    getattr(tidied, "standardize_rope_params", bool)()
+    return bool(vars(tidied)[NEW].get(SHARE, share) != share)
 
 
 def _without_scaling(section: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,6 +133,7 @@ def _mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
     is_same = _settings.effect(right) == _settings.effect(got)
     is_out_of_sight = features.predates_its_transformers() and bool(vars(section).get(NEW))
     is_misplaced = is_out_of_sight or _parsed.is_nested_too_soon(section)
+    is_misplaced = is_misplaced or _is_overruled(section, right)
     has_acted = not is_same or is_incomplete or is_misplaced
     if has_acted or is_stale:
         _parsed.write(config, right := _parsed.completed(section, right))

@@ -36,10 +36,9 @@ def numbered(architecture, config, prompt, parts):
         "seconds": [part.seconds for part in parts if hasattr(part, "seconds")],  # the true ones
         "use_audio_in_video": any(isinstance(part, families.Film) for part in parts),
     }
+    model_class = registered(architecture).load_model_cls()  # if it cannot, nothing is compared
     try:
-        positions, delta = prompts.positions(
-            registered(architecture).load_model_cls(), config, prompt
-        )
+        positions, delta = prompts.positions(model_class, config, prompt)
     except Exception as error:
         traceback.print_exc()
         return {**seen, "crash": describe(error)}
@@ -104,7 +103,7 @@ def main(output):
                 except Exception as error:
                     traceback.print_exc()
                     seen[architecture] = {"failure": cause_of(error)}
-        seen["Qwen2_5_VLForConditionalGeneration"]["prompts"].update(pruned())
+        seen["Qwen2_5_VLForConditionalGeneration"].get("prompts", {}).update(pruned())
     Path(output).write_text(json.dumps(seen))
 
 

@@ -20,6 +20,7 @@ from rope_shim.harness.stubs import replaced
 
 _MODELS = "vllm.model_executor.models"
 _SHARE = "partial_rotary_factor"
+_OPTIONAL = ("triton", "torchaudio")
 _HEAVY = ("Linear", "MLP", "MoE", "Norm", "MultiHeadLatentAttention", "Wrapper")
 
 
@@ -69,9 +70,9 @@ def model_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"{_MODELS}.{name}")
     except (AttributeError, ModuleNotFoundError) as error:
-        if "triton" not in str(error):
+        if not (lacking := next((each for each in _OPTIONAL if each in str(error)), None)):
             raise
-        raise NotApplicable(f"this install cannot load {name} with no working Triton") from None
+        raise NotApplicable(f"this install cannot load {name} with no working {lacking}") from None
 
 
 def hollow(model_class: Any, **attributes: Any) -> Any:

@@ -66,12 +66,14 @@ def test_a_prompt_is_numbered_within_the_table_or_refused(family, data):
 
 @requires("media.position-limit")
 def test_videos_that_fit_one_by_one_are_refused_together():
+    if not processors.loader_gives_metadata():
+        pytest.skip("this release's loader does not report a video's length")
     videos = [Video(2, 2, side, seconds=7000.0) for side in (2, 3)]
     with world.vllm_context(), processors.serving() as served:
         for each in videos:
-            served.process([1, each], fps=2 / 7000)
+            served.process([1, each])
         with pytest.raises(ValueError, match=f"span 14,000 seconds, and this model {REFUSAL}"):
-            served.process([1, *videos], fps=2 / 7000)
+            served.process([1, *videos])
 
 
 @given(*[st.lists(st.sampled_from([7, media.START, media.END]), max_size=5)] * 2)

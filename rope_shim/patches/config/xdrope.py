@@ -20,5 +20,6 @@ def apply(target: Target) -> None:
                 if "mrope_section" in settings and settings.get("alpha"):
                     settings["xdrope_section"] = settings.pop("mrope_section")
                     settings.update(rope_type="xdrope", type="xdrope")
+                    part.rope_scaling = settings  # where the runner looks
                     target.acted(changes_keys=True, what="XD-RoPE for MRoPE")
         return config

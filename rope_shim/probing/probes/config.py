@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import tempfile
+from pathlib import Path
 
 from rope_shim.compat import features
 from rope_shim.harness import configs, models, world
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm
-from rope_shim.probing.fixtures import layers, media, ropes
+from rope_shim.probing.fixtures import layers, ropes
 from rope_shim.probing.reference.scaling import TRAINED, Spec
 
 OLD, NEW, THETA = "rope_scaling", "rope_parameters", "rope_theta"
@@ -46,7 +48,7 @@ def rope_scaling_flag() -> Finding:
     if got != linear:
         return Finding.check(False, f"--rope-scaling gives {got}")
     with defect_if_raises(TypeError):
-        given = type(given)(model=given.model, rope_scaling=linear)
+        given = type(given)(model=".", rope_scaling=linear)
     got = getattr(given, OLD, None) or given.hf_overrides.get(OLD)
     return Finding.check(got == linear, f"--rope-scaling and rope_scaling= give {got}")
 
@@ -78,10 +80,14 @@ def mistral_magnitude() -> Finding:
 
 
 def xdrope() -> Finding:
-    media.hunyuan()
+    from vllm.transformers_utils import config as reader
+
+    if not (models.has_model("hunyuan_vision") and hasattr(reader, "uses_xdrope_dim")):
+        raise NotApplicable("this release has no XD-RoPE")
     saved = {"rope_type": "dynamic", THETA: 1e4, "alpha": 1e3, "factor": 1.0}
-    text = {"hidden_size": 128, "num_attention_heads": 1, NEW: {**saved, "mrope_section": [16] * 4}}
-    kind = {"architectures": ["HunYuanVLForConditionalGeneration"], "model_type": "hunyuan_vl"}
-    parsed = configs.parse({**kind, "text_config": text, "vision_config": {}})
-    axes = parsed.uses_xdrope_dim
-    return Finding.check(axes == 4 and not parsed.uses_mrope, f"XD-RoPE gets {axes} axes, of 4")
+    text = {"hidden_size": 128, "num_attention_heads": 1, OLD: {**saved, "mrope_section": [16] * 4}}
+    with tempfile.TemporaryDirectory() as folder:
+        configs.write(Path(folder), {"model_type": "hunyuan_vl", "text_config": text})
+        parsed = reader.get_config(folder, trust_remote_code=False)
+    axes = reader.uses_xdrope_dim(parsed)
+    return Finding.check(axes == 4 and not reader.uses_mrope(parsed), f"XD-RoPE has {axes} axes")

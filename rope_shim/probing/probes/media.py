@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import torch
 
 from rope_shim.harness import models, processors, prompts
@@ -76,11 +78,14 @@ def omni_sound() -> Finding:
 
 @in_vllm()
 def position_limit() -> Finding:
-    models.model_module("qwen2_5_vl")
+    from vllm.multimodal.inputs import PlaceholderRange
+
+    if not dataclasses.is_dataclass(PlaceholderRange):
+        raise NotApplicable("this release's processor cannot be run by itself")
     step = 86_400.0
-    with processors.serving() as served:
+    with media.timing_frames(step), processors.serving() as served:
         try:
-            (item,) = served.process([1, Video(4, 2, 2, seconds=step), 1], fps=2 / step).items
+            (item,) = served.process([1, Video(4, 2, 2, seconds=step), 1]).items
         except ValueError as error:
             if "positions for" not in str(error):
                 raise

@@ -153,6 +153,8 @@ def tower_width() -> Finding:
         layer = layers.build("glmasr", "GlmAsrEncoderAttention", layers.config(spec))
     if hasattr(layer, "rotary_dim"):
         raise NotApplicable("this release's tower narrows its heads itself")
+    if world.device().type == "cpu":  # a CUDA build that finds no GPU would still take its kernel
+        layer.apply_rotary_emb._forward_method = layer.apply_rotary_emb.forward_native
     positions, query = world.spread_positions(2048, 8), world.noise(8, 1, 64)
     angles = (positions.cpu()[:, None] * reference.frequencies(32, 10000)).to(query)
     with defect_if_raises(RuntimeError):

@@ -11,6 +11,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -29,6 +30,7 @@ Job = Callable[[Any, Send], None]
 _MARK = "@rope-shim "
 _LONGEST_EVENT = 2**27
 _GRACE = 100  # fiftieths of a second
+_SHARED = Path("/dev/shm")
 _QUIET_AND_OFFLINE = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -88,6 +90,7 @@ async def start(module: str, request: Any, variables: Mapping[str, str]) -> Asyn
     with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as stdin:
         stdin.write(json.dumps(request).encode())
         stdin.seek(0)
+        before = set(_SHARED.glob("*"))
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", code, json.dumps(sys.path), module),
             env={**os.environ, **_QUIET_AND_OFFLINE, **variables},
@@ -100,20 +103,35 @@ async def start(module: str, request: Any, variables: Mapping[str, str]) -> Asyn
         try:
             yield Child(process, log)
         finally:
+            mapped = _shared_memory(process.pid) - before
             _end_group(process.pid)
             await process.wait()
+            for file in mapped - _shared_memory(process.pid, of_others=True) if mapped else ():
+                with contextlib.suppress(OSError):
+                    file.unlink()
 
 
 def _end_group(leader: int) -> None:
-    """Python's resource tracker outlives the first signal, to remove the workers' shared memory."""
+    """Python's resource tracker outlives the first signal, to remove the workers' semaphores."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGTERM)
         try:
-            os.killpg(leader, signal.SIGTERM)
             for _ in range(_GRACE):
                 time.sleep(0.02)
                 os.killpg(leader, 0)
         finally:
             os.killpg(leader, signal.SIGKILL)
+
+
+def _shared_memory(group: int, *, of_others: bool = False) -> set[Path]:
+    """The files that a process group has mapped. Workers that are killed leave theirs behind."""
+    found: set[Path] = set()
+    for maps in Path("/proc").glob("[0-9]*/maps"):
+        with contextlib.suppress(OSError):
+            if (os.getpgid(int(maps.parent.name)) == group) != of_others:
+                paths = re.findall(rf" ({_SHARED}/.+)", maps.read_text(errors="replace"))
+                found.update(map(Path, paths))
+    return found
 
 
 def events(

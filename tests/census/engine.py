@@ -20,7 +20,7 @@ KINDS = {
     f"Gemma3{_TEXT}": (OWN, "two ropes, one of them linear"),
     f"Gemma4{_TEXT}": (PLAIN, "proportional rope, two sizes of head"),
     f"Olmo3{_TEXT}": (YARN, "YaRN on global layers alone"),
-    f"Phi3{_TEXT}": (OWN, "LongRoPE"),
+    f"Phi3{_TEXT}": (OWN, "LongRoPE, at its default length"),
     f"Phi{_TEXT}": (PLAIN, "a partial width, in heads of 64"),
     f"GptOss{_TEXT}": (OWN, "sinks, and YaRN that is not truncated"),
     f"DeepseekV3{_TEXT}": (OWN, "latent attention with YaRN"),

@@ -35,10 +35,9 @@ CURES = {
     "rope.yarn-deepseek": Cure(CPU, "DeepseekV3ForCausalLM", OWN, {"attention_factor": 1.5}),
     "rope.yarn-gpt-oss": Cure(CPU, "GptOssForCausalLM", OWN, {"attention_factor": 1.0}),
     "rope.longrope-gain": Cure(CPU, "Phi3ForCausalLM", OWN, {"attention_factor": 1.0}),
-    "rope.short-table": Cure(MIDDLE, "HunYuanDenseV1ForCausalLM", OWN, {"factor": 4.0}, _SHORT),
     "rope.proportional-factor": Cure(CPU, "Gemma4ForCausalLM", PLAIN, {"factor": 4.0}),
     "rope.backend-precision": Cure(Build("0.36.0"), "GPTJForCausalLM"),
-    "model.dropped-settings": Cure(MIDDLE, "MixtralForCausalLM", YARN),
+    "model.dropped-settings": Cure(OLDEST, "GPTNeoXForCausalLM", OWN),
     "model.rope-interleave": Cure(
         CPU, "DeepseekV3ForCausalLM", OWN, top={"rope_interleave": False}
     ),
@@ -47,7 +46,7 @@ CURES = {
         CPU,
         "Phi3ForCausalLM",
         OWN,
-        flags=("--model-impl=transformers", "--no-enable-chunked-prefill", "--block-size=32"),
+        flags=("--model-impl=transformers", "--no-enable-chunked-prefill", "--max-model-len=2048"),
     ),
     "config.rope-scaling-flag": Cure(CPU, "Qwen3ForCausalLM", flags=("--rope-scaling", _LINEAR)),
     "config.query-scale": Cure(CPU, "Ministral3ForCausalLM"),
@@ -69,6 +68,7 @@ REASONS = {
     "config.xdrope": "Transformers lays the four axes out otherwise than the model's makers",
     "media.backend-token-types": _OWN_PROMPT,
     "rope.dynamic-table": "It only lowers the length that is admitted",
+    "rope.short-table": "With it off, `rope.served-length` adds the same rows",
     "rope.shared-instance": "It takes two models in one process",
     "rope.bailing-width": _NO_REFERENCE,
     "rope.llama4-vision": "`check --engine` sends pictures to MRoPE models alone",

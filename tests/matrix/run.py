@@ -71,7 +71,8 @@ def _observe(row, environment, scenarios):
         output = Path(folder, "seen.json")
         script = Path(__file__).with_name("scenarios.py")
         variables = {"OMP_NUM_THREADS": "1", **row.variables, **scenarios[0]["variables"]}
-        process = environment.run(script, output, json.dumps(scenarios), **variables)
+        (given := Path(folder, "scenarios.json")).write_text(json.dumps(scenarios))
+        process = environment.run(script, output, given, **variables)
         if not output.exists():
             raise ChildProcessError(
                 f"the '{scenarios[0]['name']}' run died: {process.stderr[-3000:]}"

@@ -1,6 +1,6 @@
 """Runs inside a row's environment, and writes what it saw as JSON. It passes no judgement.
 
-    python scenarios.py OUTPUT SCENARIOS
+    python scenarios.py OUTPUT SCENARIOS.json
 
 The first scenario runs under the variables that the process started with, through the `.pth`
 file and the import hooks. The rest change the variables in place, as Ray does to a worker,
@@ -105,7 +105,7 @@ def main(output, scenarios):
             import torch._inductor.compile_fx  # noqa: F401
         prepare_vllm()
 
-    first, *rest = json.loads(scenarios)
+    first, *rest = json.loads(Path(scenarios).read_text())
     results = {first["name"]: observe(first)}
     for scenario in rest:
         with idling(scenario.get("idle")), switched(**scenario["variables"]):

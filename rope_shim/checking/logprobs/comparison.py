@@ -10,7 +10,7 @@ import torch
 
 from rope_shim.checking.logprobs import limits
 from rope_shim.checking.logprobs.limits import Finding, Row
-from rope_shim.checking.logprobs.plan import CACHE, DECODE, IMAGE, LONG, VIDEO, Answer, Plan
+from rope_shim.checking.logprobs.plan import CACHE, DECODE, IMAGE, LONG, STEPS, VIDEO, Answer, Plan
 from rope_shim.checking.logprobs.reference import FAULT, Reading, Reference
 from rope_shim.checking.result import NotCompared
 from rope_shim.harness.process import Send
@@ -33,7 +33,7 @@ def run(request: dict[str, Any], send: Send) -> None:
 
 
 def judge(reference: Reference, steps: Mapping[str, list[Answer]], tick: Any) -> Outcomes:
-    """Under the reading of the config that the engine comes nearest to."""
+    """Under the reading of the config with which the engine passes the most steps in a row."""
     found = []
     for reading in reference.readings:
         outcomes: Outcomes = {}
@@ -53,7 +53,8 @@ def judge(reference: Reference, steps: Mapping[str, list[Answer]], tick: Any) ->
         wrong = [each.error for each in findings.values() if each.first_wrong is not None]
         if not wrong:
             return outcomes
-        found.append(((len(wrong), sum(wrong)), outcomes))
+        passed = [outcomes.get(step, {}).get("first_wrong") is None for step in STEPS]
+        found.append(((-passed.index(False), sum(wrong)), outcomes))
     return min(found, key=lambda each: each[0])[1]
 
 

@@ -112,7 +112,9 @@ class _Trials:
         return _answers(hits, first=-1)
 
     def _long(self) -> Event:
-        return _answers(self._ask([prompt(self._plan.tokens)], 1, with_prompt=True))
+        """Then a short one by itself, without which a leak could pass for one table for all."""
+        prompts = (prompt(self._plan.tokens), prompt(100))
+        return _answers([self._ask([each], 1, with_prompt=True)[0] for each in prompts])
 
     def _batch(self) -> Event:
         """The first decodes while the long one is prefilled, and the others follow that."""

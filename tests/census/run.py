@@ -47,8 +47,8 @@ def script(environment, module, *args, **variables):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tests").symlink_to(ROOT / "tests")
         path = ":".join(filter(None, [folder, variables.pop("PYTHONPATH", "")]))
-        variables = {**_QUIET, **variables, "PYTHONPATH": path}
-        process = environment.run("-m", module, *args, timeout=3600, **variables)
+        variables = {"timeout": 3600, **_QUIET, **variables, "PYTHONPATH": path}
+        process = environment.run("-m", module, *args, **variables)
     if process.returncode:
         raise ChildProcessError(f"{module} died: {process.stderr[-3000:]}")
 

@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from rope_shim.core import manifest, schema, shipped
 from rope_shim.core.errors import ConfigError
+from tests.environments import ROOT
 
 PREFIXES = "config model rope mrope media mtp ascend gaudi rbln".split()
 RAMP = '[patches."mrope.yarn-ramp"]\n'
@@ -90,7 +92,8 @@ def test_a_file_that_cannot_be_a_config_is_refused(load, tmp_path):
 
 
 def test_the_shipped_patches_are_grouped_by_prefix():
-    groups = itertools.groupby(each.partition(".")[0] for each in manifest.builtin())
+    written = re.findall(r'^\[patches\."(\w+)', (ROOT / "patches.toml").read_text(), re.MULTILINE)
+    groups = itertools.groupby(written)  # `after` may move a patch out of its group as it loads
     assert sorted(prefix for prefix, _ in groups) == sorted(PREFIXES)
 
 

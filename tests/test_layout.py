@@ -60,6 +60,8 @@ def test_each_patch_has_one_file_and_one_probe():
 APPLY_ALL = """
 import importlib, json, rope_shim, vllm.config, vllm.platforms
 from rope_shim.core import manifest, packages
+import transformers
+transformers.Jais2Config = object  # its module names a class of transformers 5
 for patch in manifest.builtin().values():
     patch.load()
     for hook in patch.hooks:

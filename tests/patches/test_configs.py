@@ -169,7 +169,7 @@ def acts_in_a_worker(document, **options):
 def test_a_worker_learns_that_the_config_was_mended_and_the_config_bears_no_trace():
     both = {**NEW, "rope_scaling": {"type": "linear", "factor": 2.0}}
     report = acts_in_a_worker(both)
-    assert report.changed_keys == ("config.spelling v2",)
+    assert report.changed_keys == ("config.spelling v3",)
     assert "theta from 10,000 to 5,000,000" in sentence(report, ENGINE)
     assert "rope_shim" not in configs.parse(both).hf_config.to_json_string(use_diff=False)
 

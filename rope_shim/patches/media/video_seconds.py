@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 
+from rope_shim.bootstrap import ENGINE
 from rope_shim.compat import features
 from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches._acts import acts_on_video
 
 PROCESSOR, SECONDS = "Qwen2_5_VLMultiModalProcessor", "second_per_grid_ts"
+_LIMIT = "media.position-limit"
 
 
 def apply(target: Target) -> None:
@@ -99,8 +101,12 @@ def _with_seconds(target: Target, info: Any, videos: Any, outputs: Any, options:
 
 def _seconds(videos: Any, outputs: Mapping[str, Any], config: Any) -> torch.Tensor:
     vision, seconds = config.vision_config, torch.as_tensor(outputs[SECONDS]).float().clone()
+    longest = math.inf
+    if all(each.id != _LIMIT for each in ENGINE.effective()):  # nothing will refuse it, so squeeze
+        longest = config.get_text_config().max_position_embeddings / vision.tokens_per_second
     for number, video in enumerate(videos):
         if isinstance(video, tuple):
             frames = len(video[0].media if hasattr(video[0], "media") else video[0])
-            seconds[number] = vision.temporal_patch_size * video[1]["duration"] / frames
+            duration = min(video[1]["duration"], longest / len(videos))
+            seconds[number] = vision.temporal_patch_size * duration / frames
     return seconds

@@ -21,6 +21,7 @@ from rope_shim.checking.result import DRAFT, Comparison, Fault, NotCompared, Res
 from rope_shim.checking.scores import memory, trainers
 from rope_shim.checking.scores.comparison import ModelComparison
 from rope_shim.checking.scores.miniature import Miniature, Refused
+from rope_shim.checking.towers.comparison import TowerComparison
 from rope_shim.compat import features
 from rope_shim.core.errors import describe_whole
 from rope_shim.harness import vendors, world
@@ -59,9 +60,14 @@ def plan_for_engine(miniature: Miniature, tokens: int) -> dict[str, Any] | str:
 
 def judge(miniature: Miniature, progress: Progress) -> dict[str, Any]:
     draft, left_out = _whole_line(miniature, progress)
-    comparison = ModelComparison(miniature)
-    found = culprits.both_ways(comparison.run, lambda how: progress(f"running the miniature {how}"))
-    cures = culprits.switches_that_cure(comparison.run) if found.patched.faults else []
+    comparison, tower = ModelComparison(miniature), _tower_of(miniature)
+
+    def run() -> Result:
+        result = comparison.run()
+        return _with(result, tower.run()) if tower and result.ropes else result
+
+    found = culprits.both_ways(run, lambda how: progress(f"running the miniature {how}"))
+    cures = culprits.switches_that_cure(run) if found.patched.faults else []
     saved = 0
     with suppress(NotCompared, blame.RopeFailure):
         saved = memory.bytes_saved(miniature) if memory.CUTTER in found.acted else 0
@@ -69,6 +75,7 @@ def judge(miniature: Miniature, progress: Progress) -> dict[str, Any]:
     stock = _with(found.stock, draft.stock if draft else Draft())
     patched = _with(found.patched, draft.patched if draft else Draft())
     sides = {"stock": stock, "patched": patched}
+    tower_kind = tower.kind if tower and found.patched.ropes else None
     on_stock = [each for each in stock.unchecked if each not in patched.unchecked]
     reasons = [*patched.unchecked, *(f"on stock vLLM, {each}" for each in on_stock)]
     return {
@@ -93,13 +100,14 @@ def judge(miniature: Miniature, progress: Progress) -> dict[str, Any]:
         "disagreements": trainers.disagreements(miniature),
         "table_bytes_saved": saved,
         "mtp": draft and {"stock": draft.stock.missed, "patched": draft.patched.missed},
+        "tower_compared": None if any(" tower: " in e for e in patched.left_out) else tower_kind,
         "draft_compared": draft.compared if draft else (),
         "unchecked_because": reasons,
         "not_checked": [
             *reasons,
             *patched.left_out,
             *left_out,
-            *_never_run(miniature.model, bool(draft)),
+            *_never_run(miniature.model, bool(draft), tower_kind),
         ],
     }
 
@@ -122,20 +130,27 @@ def _whole_line(miniature: Miniature, progress: Progress) -> tuple[DraftCheck | 
     return check_draft(request, config, miniature, progress), []
 
 
-def _with(target: Result, draft: Draft) -> Result:
+def _tower_of(miniature: Miniature) -> TowerComparison | None:
+    with suppress(NotCompared):
+        return TowerComparison(miniature) if miniature.whole.is_multimodal_model else None
+    return None
+
+
+def _with(target: Result, part: Draft | Result) -> Result:
     return replace(
         target,
-        faults=target.faults + draft.faults,
-        unchecked=target.unchecked + draft.unchecked,
-        left_out=target.left_out + draft.left_out,
+        faults=target.faults + part.faults,
+        unchecked=target.unchecked + part.unchecked,
+        left_out=target.left_out + part.left_out,
     )
 
 
-def _never_run(model: Model, has_draft: bool) -> Iterator[str]:
+def _never_run(model: Model, has_draft: bool, tried_tower: str | None) -> Iterator[str]:
     parts = {**model.meant, **(model.meant.get("thinker_config") or {}), **model.document}
     towers = (_TOWER.search(key) for key, each in parts.items() if isinstance(each, dict))
     for kind in dict.fromkeys(found[1] or "visual" for found in towers if found):
-        yield f"the {kind} tower, and any rope in it"
+        if kind != tried_tower:
+            yield f"the {kind} tower, and any rope in it"
     if model.document.get("auto_map"):
         yield "the model's remote code, which vLLM may need --trust-remote-code for"
     if rope_settings.declares_mtp(model.text) and not has_draft:

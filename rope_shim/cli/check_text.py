@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rope_shim.checking.logprobs.plan import STEPS
+from rope_shim.checking.logprobs.runner import SIDES
 from rope_shim.checking.read.spellings import shown
 from rope_shim.cli import terminal
 from rope_shim.cli.common import print_heading
@@ -15,7 +16,6 @@ from rope_shim.core.errors import printable
 from rope_shim.core.plan import Plan
 from rope_shim.core.planner import Prediction
 
-SIDES = ("stock", "patched")
 METHODS = {
     "model": "each layer's attention scores, against transformers",
     "table": "only the rope's table, against a float64 reference",
@@ -116,6 +116,7 @@ def _notes(plan: Plan, report: dict[str, Any]) -> list[tuple[str, str]]:
         "Verdict": [_verdict(plan, report)],
         "Compared": [
             METHODS[report["comparison"]],
+            report["tower_compared"] and f"what the {report['tower_compared']} tower puts out",
             *report["draft_compared"],
             *_engine_compared(report["engine"]),
         ],

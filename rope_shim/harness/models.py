@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
@@ -109,13 +109,15 @@ def build_layer(layer_class: Any, config: Any, **more: Any) -> Any:
         return layer_class(**accepted(layer_class.__init__, {**offered, **more}))
 
 
-def build_model(vllm_config: Any, model_config: Any, *, towers: bool = True) -> Any:
+def build_model(
+    vllm_config: Any, model_config: Any, *, towers: bool = True, kept: Sequence[str] = ()
+) -> Any:
     """A target or a draft. Its weights are never written, and its attention computes nothing."""
     from vllm.model_executor.model_loader.utils import get_model_architecture
 
     model_class = get_model_architecture(model_config)[0]
     no_towers = nullcontext() if towers else stubs.without_towers(model_class)
-    with stubs.without_kernels(), stubs.off_cuda("empty"), stubs.uninitialised(), no_towers:
+    with stubs.without_kernels(kept), stubs.off_cuda("empty"), stubs.uninitialised(), no_towers:
         return model_class(vllm_config=vllm_config, prefix="")
 
 

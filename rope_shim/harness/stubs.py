@@ -21,12 +21,13 @@ from rope_shim.core.swaps import Function
 
 _MODELS = r"vllm\.(model_executor\.)?models"
 _ATTENTION_HOMES = ("vllm.model_executor.layers.attention", "vllm.attention")
-_KERNEL_LAYERS = ("Attention", "MLAAttention", "MultiHeadAttention", "MMEncoderAttention")
+TOWERS_ATTENTION = ("MultiHeadAttention", "MMEncoderAttention")
+_KERNEL_LAYERS = ("Attention", "MLAAttention", *TOWERS_ATTENTION)
 # They need a device or the model's image processor, and come after what is recorded or not at all.
 _UNUSED = ("SparseAttnIndexer", "FusedInputNorm", "OlmoHybridGatedDeltaNetAttention")
 _TOWER = (
     r"(Vision|Visual|Audio|Siglip|CLIP)\w*(Model|Transformer|Tower|Backbone|Encoder)$"
-    r"|Encoder(Model)?$|(Projector|Resampler|Merger)(Model)?$"
+    r"|(?<!Rope)Encoder(Model)?$|(Projector|Resampler|Merger)(Model)?$"
 )
 # Constructors look these up, though nothing here runs them.
 ACTIVATIONS = (
@@ -67,12 +68,15 @@ class _Unused(torch.nn.Identity):  # type: ignore[misc]
     def from_model_config(cls, *_: Any, **__: Any) -> _Unused:
         return cls()
 
+    def forward(self, given: Any, *_: Any) -> Any:
+        return given
+
 
 @contextmanager
-def without_kernels() -> Iterator[None]:
+def without_kernels(kept: Iterable[str] = ()) -> Iterator[None]:
     """An attention layer only keeps its arguments. Enter it after the model has been imported."""
     with ExitStack() as stack:
-        for layer in _kernel_layers():
+        for layer in _kernel_layers({*_KERNEL_LAYERS} - {*kept}):
             keeping = _keeping_arguments(layer.__init__)
             stack.enter_context(standing_in([layer], {"__init__": keeping}))
         for name in ACTIVATIONS:
@@ -82,10 +86,10 @@ def without_kernels() -> Iterator[None]:
         yield
 
 
-def _kernel_layers() -> set[Any]:
+def _kernel_layers(names: set[str]) -> set[Any]:
     importlib.import_module(next(filter(locate, _ATTENTION_HOMES)))
     modules = loaded("|".join(_ATTENTION_HOMES))
-    found = [vars(module).get(name) for module in modules for name in _KERNEL_LAYERS]
+    found = [vars(module).get(name) for module in modules for name in names]
     layers: list[Any] = [each for each in found if isinstance(each, type)]
     for layer in layers:
         layers += layer.__subclasses__()
@@ -141,6 +145,12 @@ def off_cuda(factory_name: str) -> AbstractContextManager[Any]:
         return factory(*args, **kwargs)
 
     return replaced(torch, factory_name, make)
+
+
+def with_free_memory() -> AbstractContextManager[None]:
+    """Gemma 4's tower asks the device how many pictures it has room for."""
+    ample = dict.fromkeys(("get_memory_info", "mem_get_info"), lambda *_: (2**33, 2**33))
+    return standing_in([getattr(torch, "accelerator", torch), torch.cuda], ample)
 
 
 def interpreted_maths() -> AbstractContextManager[None]:

@@ -97,8 +97,9 @@ def as_cpu_platform() -> Iterator[None]:
     from vllm.platforms.cpu import CpuPlatform
 
     own, current_platform.__class__ = type(current_platform), CpuPlatform
-    try:
-        yield
+    try:  # the kernels to import are still those of the build that is installed
+        with replaced(CpuPlatform, "import_kernels", getattr(own, "import_kernels", None)):
+            yield
     finally:
         current_platform.__class__ = own
 

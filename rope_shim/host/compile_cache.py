@@ -2,7 +2,8 @@
 
 vLLM does not see a patch that acts in a constructor, nor, on its ahead-of-time path, one that
 was off when the graph was cached. Without this, switching a patch could replay the old graph, and
-so could any flag that changes what a patch does, such as the rows that it gives a table.
+so could any flag that changes what a patch does. The key also holds every rope that has been
+built: vLLM's own leaves out an MTP draft's config, and in early releases the model's.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from rope_shim.core.swaps import Function, Target
 
 def connect(engine: Engine) -> None:
     def salt() -> str:
-        values = engine.acts.values()
+        values = [*engine.acts.values(), *_ropes_built()]
         return salted(fingerprint(engine.effective()), repr(values) if values else "")
 
     def salted_factors(original: Function) -> dict[str, object]:
@@ -54,6 +55,16 @@ def connect(engine: Engine) -> None:
     engine.serve(purpose, "vllm.envs", salt_environment, early=True)
     engine.serve(purpose, "vllm.config", salt_config)
     engine.serve(purpose, "vllm.compilation.backends", salt_folder)
+
+
+def _ropes_built() -> list[str]:
+    """What each was asked for, and the shape of its table, which a graph takes for fixed."""
+    home = sys.modules.get("vllm.model_executor.layers.rotary_embedding")
+    ropes = getattr(home, "_ROPE_DICT", {})
+    return sorted(
+        repr((key, getattr(getattr(rope, "cos_sin_cache", None), "shape", None)))
+        for key, rope in list(ropes.items())
+    )
 
 
 @contextmanager

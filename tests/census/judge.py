@@ -45,7 +45,8 @@ def faults(entries, seen):
             if not fitting or stock == RIGHT:
                 found.append(f"{architecture} ({form}) is wrong with the shim: {cause}, {detail}")
     for number, entry in enumerate(entries):
-        outcomes = seen["patched"].get(entry["architecture"], {}).values()
+        named = (v for k, v in seen["patched"].items() if fnmatch(k, entry["architecture"]))
+        outcomes = (outcome for each in named for outcome in each.values())
         if number not in used and any(each[0] != NOT_COMPARED for each in outcomes):
             found.append(f"{entry['architecture']} is listed in accepted.toml, and is not wrong")
     return found
@@ -75,7 +76,7 @@ def _filled(outcomes):
 
 
 def _fits(entry, architecture, form, cause):
-    is_it = (entry["architecture"], entry["cause"]) == (architecture, cause)
+    is_it = fnmatch(architecture, entry["architecture"]) and entry["cause"] == cause
     return is_it and fnmatch(form, entry["forms"])
 
 

@@ -146,6 +146,7 @@ KEYS = {
         "moe_intermediate_size": 32,
         "use_mixed_mlp_moe": False,
     },
+    "gte": {"position_embedding_type": "rope", "layer_norm_type": "layer_norm"},
     "mixtral": {"head_dim": 128},
     "axk1": {"first_k_dense_replace": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
@@ -177,4 +178,5 @@ OUTER_KEYS = {
     "gemma4": {"vision_config": {"model_type": "gemma4_vision"}},
     "gemma4_unified": {"vision_config": {"model_type": "gemma4_unified_vision"}},
     "qwen3_omni_moe": {"enable_audio_output": False},
+    "llama4": {"vision_config": {"hidden_size": 1408, "vision_output_dim": 4096}},
 }

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests import environments
+from tests.census import subjects
 from tests.environments import HOME, ROOT
 from tests.matrix import digests
 from tests.matrix.mixed_rows import MIXED_ROWS
@@ -15,7 +16,8 @@ from tests.matrix.rows import find_row
 
 RELEASES = ["0.8.5.post1", "0.11.0", "0.13.0", "0.18.0", "0.23.0", "0.28.0", "0.35.0"]
 MIXED = [row.name for row in MIXED_ROWS]
-ORACLE = "transformers==5.27.1"
+ORACLE, OLDER_ORACLE = "transformers==5.27.1", "transformers==4.57.6"
+TOOLS = ["llamafactory==0.9.5", "ms-swift==4.6.0", "unsloth==2026.10.9"]
 # What `make test` runs: one of each way to build or misread a rope.
 DOZEN = [
     *(
@@ -24,6 +26,8 @@ DOZEN = [
     ),
     "GPTNeoXForCausalLM",
     "Qwen2_5_VLForConditionalGeneration",
+    "tower Qwen2_5_VLForConditionalGeneration",
+    "encoder ModernBertModel",
 ]
 SIDES = {"stock": {"ROPE_SHIM_DISABLE": "all"}, "patched": {}}
 _QUIET = {
@@ -42,6 +46,16 @@ def oracle():
     return environments.build_once("oracle", [ORACLE], fill).install_shim(environments.shim_wheel())
 
 
+def older_oracle():
+    """It saves configs as transformers 4 does, and holds the tuning tools' code."""
+
+    def fill(environment):
+        environment.install(OLDER_ORACLE)
+        environment.install("--no-deps", *TOOLS)
+
+    return environments.build_once("oracle-4", [OLDER_ORACLE, *TOOLS], fill)
+
+
 def script(environment, module, *args, **variables):
     """Only `tests` is put on the path, so that the installed shim is the one that runs."""
     with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +69,8 @@ def script(environment, module, *args, **variables):
 
 def miniatures(architectures):
     """They are kept until the code that writes them changes."""
-    sources = sorted(digests.imported_files("tests.census.write_miniatures"))
+    writers = ("tests.census.write_miniatures", "tests.census.saving")
+    sources = sorted({file for each in writers for file in digests.imported_files(each)})
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + ORACLE.encode()).hexdigest()
     home = HOME / "census" / digest[:12]
     with environments.lock("census"):
@@ -63,6 +78,10 @@ def miniatures(architectures):
             shutil.rmtree(stale)
         if missing := [n for n in architectures if not (home / n / "answers.pickle").exists()]:
             environment = oracle()
+            if any(subjects.split(each)[0] == subjects.MODEL for each in missing):
+                home.mkdir(parents=True, exist_ok=True)
+                for each in (older := older_oracle(), environment):
+                    script(each, "tests.census.saving", older.site_packages, home)
             with ThreadPoolExecutor() as pool:
                 halves = filter(None, (missing[::2], missing[1::2]))
                 list(

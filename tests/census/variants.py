@@ -46,6 +46,10 @@ def variants(architecture, *, shrunk=True):
         document[key] = (
             {**document[key], **value} if isinstance(document.get(key), dict) and value else value
         )
+    if document["model_type"] == "qwen3_omni_moe":
+        document["thinker_config"]["vision_config"].update(
+            image_size=768, apply_vit_abs_pos_embed=True
+        )
     text = spellings.text_config(document)
     family = text.get("model_type", "").removesuffix("_text")
     text = {**text, **shrinking.few_layers(text), **published.KEYS.get(family, {})}

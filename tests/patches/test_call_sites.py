@@ -36,3 +36,22 @@ def test_the_softmax_scale_is_its_due_even_if_a_fork_applies_it_too():
     assert layer.scaling == pytest.approx(gain * layer.qk_head_dim**-0.5)
     plain = layers.latent("minicpm3", "MiniCPM3Attention", Spec(64, 2048))
     assert plain.scaling == plain.qk_head_dim**-0.5
+
+
+def test_openpangus_sink_attention_keeps_its_theta():
+    module = models.has_model("openpangu") and models.model_module("openpangu")
+    if not hasattr(module, "OpenPanguSinkAttention"):
+        pytest.skip("this release has no such layer")
+    spec = Spec(192, 2048, {"rope_theta": 5e6, "partial_rotary_factor": 1 / 3}, neox=False)
+    sizes = {"qk_nope_dim": 128, "qk_rope_dim": 64, "v_channels": 128, "param_sink_number": 1}
+    config = layers.config(Spec(192, 2048, {"rope_theta": 5e6}), torch_dtype=None, **sizes)
+    layer = layers.build("openpangu", "OpenPanguSinkAttention", config)
+    assert (layer.rotary_emb.base, layer.rotary_emb.rotary_dim) == (spec.theta, spec.width)
+
+
+@pytest.mark.parametrize("is_original", [True, False])
+def test_chatglm_pairs_as_its_flag_says(is_original):
+    flags = {"multi_query_attention": False, "add_bias_linear": False, "add_qkv_bias": True}
+    config = layers.config(Spec(64, 2048), original_rope=is_original, **flags)
+    rope = layers.build("chatglm", "GLMAttention", config).rotary_emb
+    assert rope.is_neox_style is not is_original

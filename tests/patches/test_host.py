@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from rope_shim.bootstrap import ENGINE
+from rope_shim.compat.get_rope import private_cache
 from rope_shim.core.errors import Refusal
 from rope_shim.harness import configs, models
 from rope_shim.harness.switches import switched, switched_off
@@ -38,6 +39,21 @@ def test_a_fixed_cache_dir_has_a_folder_for_each_set_of_patches(tmp_path):
         stock = folders()
     assert len({patched, fewer, stock}) == 3
     assert (folders(), stock) == (patched, str(tmp_path))
+
+
+def test_the_compile_key_follows_every_table():
+    import vllm.envs
+
+    key_of = vars(vllm.envs).get("compile_factors") or vllm.envs.compute_hash
+
+    def key(length, **settings):
+        with private_cache():
+            models.get_rope(32, length, settings, neox=True, dtype=None)
+            ENGINE.acts.start_model()  # as for a rope that no patch changes
+            return repr(key_of())
+
+    assert key(64) == key(64)
+    assert len({key(64), key(128), key(64, partial_rotary_factor=0.5)}) == 3
 
 
 @pytest.mark.parametrize(

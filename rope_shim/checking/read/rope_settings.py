@@ -25,6 +25,7 @@ REQUIRED = {
 _OLD_TYPES = {"su": "longrope", "mrope": "default"}
 _KNOWN_ELSEWHERE = (
     "qk_rope_head_dim rotary_dim attn_rotary_emb rope_local_base_freq rope_interleave "
+    "rope_ratio original_rope rotary_kwargs "
     "ignore_keys_at_rope_validation _rope_shim_acts"  # 0.2.0 left the last in configs
 ).split()
 _ROPY = re.compile(r"(?<![a-z])(m?rope|rotary|yarn|ntk)|temperature_tuning|logn_attn")
@@ -121,6 +122,10 @@ def _by_layer(text: Json) -> dict[str, dict[str, Any]]:
         layers = {ALL_LAYERS: dict(rope)}
         if (local := text.get("rope_local_base_freq")) is not None:  # Gemma 3
             layers = {"full_attention": dict(rope), "sliding_attention": {"rope_theta": local}}
+    if text.get("model_type") == "chatglm":  # whose code holds the rest
+        if not _is_number(ratio := text.get("rope_ratio", 1), 1e-9):
+            raise BadInput(f"rope_ratio must be a positive number, not {shown(ratio)}")
+        shared = {"rope_theta": 10000 * ratio, "partial_rotary_factor": 0.5}
     if text.get("rotary_dim") and not (rope or shared):  # GPT-J has no other setting
         shared = {"rope_type": "default"}
     return {

@@ -137,7 +137,7 @@ class TransformersModel:
     def expect(self, specs: Mapping[str, Spec], positions: Sequence[int]) -> list[Expected]:
         """Its own reading of the config, then each set of deliberate differences."""
         axes = max((len(spec.get("mrope_section", ())) for spec in specs.values()), default=0)
-        where = on_axes(positions, axes)
+        where = on_axes(positions, axes or self._default_axes())
         found = []
         for ids, expectation in readings.of(specs, positions[-1] + 1):
             ropes = [Expectation(spec, positions[-1] + 1) for spec in specs.values()]
@@ -145,6 +145,13 @@ class TransformersModel:
             with readings.applied(self.whole, specs, expectation, is_own=not ids):
                 found.append(Expected(self._run(where), self._run(where * 0), ids, tuple(ropes)))
         return found
+
+    def _default_axes(self) -> int:
+        """A vision model has sections of its own, where its config has lost them."""
+        if not getattr(self._model.config, "vision_config", None):
+            return 0
+        parts = (each for path, each in self._model.named_modules() if _is_used(path))
+        return max(len(getattr(each, "mrope_section", None) or ()) for each in parts)
 
     def _give_weights(self) -> None:
         used = {name: each for name, each in self.whole.named_parameters() if _is_used(name)}

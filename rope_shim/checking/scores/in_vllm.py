@@ -20,6 +20,7 @@ from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import accepted
 from rope_shim.harness import models, stubs, vendors
 from rope_shim.harness.sampled_tables import LARGE, SampledTables
+from rope_shim.patches.rope.backend_batch_leak import ByRequest
 
 # By model type, where transformers saves a weight under another name than vLLM's loader knows.
 _RENAMED = {
@@ -48,7 +49,11 @@ class VllmModel:
                 raise
             self._build(towers=True)  # the constructor may ask a tower for its sizes
 
-    def _build(self, towers: bool) -> None:
+    def build_with_towers(self) -> None:
+        """Their attention is real, since torch alone can do it."""
+        self._build(towers=True, kept=stubs.TOWERS_ATTENTION)
+
+    def _build(self, towers: bool, kept: Sequence[str] = ()) -> None:
         def collect(parent: Any, name: str, child: Any) -> None:
             if _is_rope(child) and not TOWER.search(type(parent).__name__.lower()):
                 self.ropes += [child] if child not in self.ropes else []
@@ -56,8 +61,10 @@ class VllmModel:
         self._vllm_config.compilation_config.static_forward_context.clear()
         sampled = SampledTables(self._positions) if self._is_long() else nullcontext()
         collecting = torch.nn.modules.module.register_module_module_registration_hook(collect)
-        with collecting, blamed("build the model"), self._current(), private_cache(), sampled:
-            self.model = models.build_model(self._vllm_config, self.model_config, towers=towers)
+        with collecting, blamed("build the model"), self.current(), private_cache(), sampled:
+            self.model = models.build_model(
+                self._vllm_config, self.model_config, towers=towers, kept=kept
+            )
         held = (module for path, module in self.model.named_modules() if not TOWER.search(path))
         self.ropes = list(filter(_is_rope, held))  # some constructors make a trial model first
         for rope in self.ropes:
@@ -75,7 +82,7 @@ class VllmModel:
         for weight in filter(torch.is_floating_point, used):
             weight.data.fill_(torch.nan)
         weights = renamed(weights, self.model_config.hf_config.model_type)
-        with blamed("load the weights"), self._current():
+        with blamed("load the weights"), self.current():
             self.model.load_weights(iter(weights.items()))
 
     def run(self, *, control: bool = False) -> Layers:
@@ -91,12 +98,14 @@ class VllmModel:
         self._recorder.layers, self._recorder.positions = {}, where
         offered: dict[str, Any] = dict.fromkeys(("intermediate_tensors", "inputs_embeds"))
         offered.update(kv_caches=[None] * 1024, attn_metadata=None)  # before 0.8
-        for rope in self.ropes:  # rope.longrope-batch-leak would take each gap for a new request
+        for rope in self.ropes:  # the cures of a leak would take each gap for a new request
             if hasattr(rope, "_request_marks"):
                 stack.callback(setattr, rope, "_request_marks", rope._request_marks)
                 rope._request_marks = None
+            if isinstance(vars(rope).get("forward"), ByRequest):
+                stack.enter_context(stubs.replaced(rope, "forward", rope.forward.forward))
         stack.enter_context(stubs.interpreted_maths())
-        with stack, blamed("run the model"), self._current(), set_forward_context(None, config):
+        with stack, blamed("run the model"), self.current(), set_forward_context(None, config):
             self.model.forward(
                 input_ids=layers.token_ids(tokens),
                 positions=where,
@@ -105,7 +114,7 @@ class VllmModel:
         return self._recorder.layers
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         from vllm.config import set_current_vllm_config
 
         config = self._vllm_config

@@ -21,7 +21,7 @@ SILENT = re.compile(
 # Neither run nor loaded.
 TOWER = re.compile(
     r"(^|\.)\w*(vision|visual|audio|speech|image|video|projector|connector|resampler|talker|"
-    r"tokenizer|encoder|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
+    r"tokenizer|\wencoder|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
 )
 INDEXER = " indexer"
 _MOST_WEIGHTS = 150_000_000

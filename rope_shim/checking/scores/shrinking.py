@@ -27,7 +27,7 @@ _SIZES = (
 _HIDDEN = ("hidden_size", "n_embd", "d_model", "dim")
 _HEAD_COUNTS = ("num_attention_heads", "n_head", "n_heads")
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
-_TOWER_DEPTHS = (*_LAYER_COUNTS, "depth", "encoder_layers", "conf_num_hidden_layers")
+TOWER_DEPTHS = (*_LAYER_COUNTS, "depth", "encoder_layers", "conf_num_hidden_layers")
 # They need a device.
 _DROPPED = ("quantization_config", "compression_config", "dual_chunk_attention_config")
 _CAPPED = "attn_logit_softcapping"  # it would bend the scores after the rope
@@ -82,7 +82,7 @@ def with_shallow_towers(document: Json) -> dict[str, Any]:
         if key == "thinker_config":
             shallow[key] = with_shallow_towers(tower)
         elif re.search("vision|audio|encoder", key) and not is_counted:
-            shallow[key] = {**tower, **{name: 2 for name in _TOWER_DEPTHS if tower.get(name)}}
+            shallow[key] = {**tower, **{name: 2 for name in TOWER_DEPTHS if tower.get(name)}}
     return shallow
 
 

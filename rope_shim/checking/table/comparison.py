@@ -27,7 +27,8 @@ def judge_tables(
     if unknown or not ropes:  # the reference would not know what the table should be
         what = f"what {', '.join(dict.fromkeys(unknown))} should do" if unknown else "any rope"
         return Result(unchecked=(what,))
-    neox = None if "rope_interleave" not in text else not text["rope_interleave"]
+    flags = (text[key] for key in ("rope_interleave", "original_rope") if key in text)
+    neox = next((not each for each in flags), None)
     neox = False if text.get("model_type") in INTERLEAVED_MODELS else neox
     found, faults = {}, []
     for layer, spec in specs.items():

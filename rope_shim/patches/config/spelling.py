@@ -47,6 +47,8 @@ def apply(target: Target) -> None:
             target.acted(changes_keys=False)
         if cls.__module__.startswith("vllm.") and _flatten_olmo3(config_dict):
             target.acted(changes_keys=True, what="settings by layer type, which its class lacks")
+        if _drop_modernberts_layer_types(config_dict):
+            target.acted(changes_keys=False)
         document = copy.deepcopy(config_dict)  # the constructor changes it
         with holding(_reading, False):  # a part of the config may come here too
             try:
@@ -84,6 +86,17 @@ def _flatten_olmo3(document: dict[str, Any]) -> bool:
         return False
     del document[NEW if NEW in document else OLD]
     document.update({THETA: main[THETA], OLD: dict(main)})
+    return True
+
+
+def _drop_modernberts_layer_types(document: dict[str, Any]) -> bool:
+    """By them vLLM takes its transformers for a 5, and looks for settings by layer type."""
+    if document.get("model_type") != "modernbert" or features.transformers_has_rope_parameters():
+        return False
+    types, period = document.get("layer_types"), document.get("global_attn_every_n_layers") or 3
+    if not types or any((each == LOCAL) != bool(n % period) for n, each in enumerate(types)):
+        return False
+    del document["layer_types"]
     return True
 
 

@@ -47,6 +47,10 @@ def _restore(call: Call) -> None:
         return
     if caller.is_one_of("MiMoV2Attention"):
         settings = _restore_mimos_own(call, caller)
+    elif caller.is_one_of("OpenPanguSinkAttention"):  # it passes on nothing but its width
+        settings = _parsed.read(caller.config).get(ALL) or {}
+        if settings.get(THETA, call.spec.theta) != call.spec.theta:
+            call.set_theta(settings[THETA])
     elif getattr(caller.config, "model_type", "") in DROP_SCALING.get(caller.site.__name__, ()):
         ropes = _parsed.read(caller.config)
         settings = ropes.get(ALL) or ropes.get(caller.layer_type or ALL) or {}

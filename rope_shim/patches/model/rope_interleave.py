@@ -1,4 +1,4 @@
-"""Has DeepSeek-style attention pair its dimensions as `rope_interleave: false` says."""
+"""Has attention pair halves where `rope_interleave` or, for CogAgent, `original_rope` is false."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ def apply(target: Target) -> None:
 
 def _pair_halves(call: Call) -> None:
     caller = call.caller
-    if call.spec.neox or not (caller and caller.is_one_of(*SITES)):
+    if call.spec.neox or not caller:
+        return
+    if caller.is_one_of("GLMAttention") and getattr(caller.config, "original_rope", None) is False:
+        call.amend(is_neox_style=True)
+    if not caller.is_one_of(*SITES):
         return
     # Only there is the rope applied by the object itself: other homes have fused kernels.
     is_plain = caller.home.startswith("vllm.model_executor.models.")

@@ -5,7 +5,7 @@ Transformers chooses by the largest position in a call, and vLLM puts many reque
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ def apply(target: Target) -> None:
     def by_request(original: Function, host: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         for rope in filter(_goes_by_length, module.modules()):
             if "forward" not in vars(rope):
-                rope.forward = partial(_forward, rope.forward, _trained_length(rope.config))
+                rope.forward = ByRequest(rope.forward, _trained_length(rope.config))
                 target.acted(changes_keys=True, what="a table for each request")
         return original(host, module, *args, **kwargs)
 
@@ -41,22 +41,30 @@ def _trained_length(config: Any) -> int:
     return int(min(filter(None, lengths)))
 
 
-def _forward(
-    forward: Function, trained: int, x: Any, position_ids: Any, *args: Any, **kw: Any
-) -> Any:
-    if _is_in_a_graph(position_ids) or position_ids.shape[:-1] != (1,):
-        return forward(x, position_ids, *args, **kw)
-    positions = position_ids[0].cpu()
-    if positions.max() < trained - 1:
-        return forward(x, position_ids, *args, **kw)
-    tables = forward(x, position_ids.clamp(max=trained - 2), *args, **kw)
-    for first, end in _requests(positions):
-        if positions[end - 1] >= trained - 1:
-            forward(x, position_ids[:, :1] * 0, *args, **kw)  # it keeps the highest base until then
-            own = forward(x, position_ids[:, first:end], *args, **kw)
-            for whole, part in zip(tables, own) if isinstance(own, tuple) else [(tables, own)]:
-                whole[:, first:end] = part
-    return tables
+@dataclass(frozen=True)
+class ByRequest:
+    """Takes the place of a rope's `forward`."""
+
+    forward: Function
+    trained: int
+
+    def __call__(self, x: Any, position_ids: Any, *args: Any, **kwargs: Any) -> Any:
+        def tables_at(positions: Any) -> Any:
+            return self.forward(x, positions, *args, **kwargs)
+
+        if _is_in_a_graph(position_ids) or position_ids.shape[:-1] != (1,):
+            return tables_at(position_ids)
+        positions = position_ids[0].cpu()
+        if positions.max() < self.trained - 1:
+            return tables_at(position_ids)
+        tables = tables_at(position_ids.clamp(max=self.trained - 2))
+        for first, end in _requests(positions):
+            if positions[end - 1] >= self.trained - 1:
+                tables_at(position_ids[:, :1] * 0)  # it keeps the highest base until then
+                own = tables_at(position_ids[:, first:end])
+                for whole, part in zip(tables, own) if isinstance(own, tuple) else [(tables, own)]:
+                    whole[:, first:end] = part
+        return tables
 
 
 def _is_in_a_graph(positions: Any) -> bool:

@@ -91,3 +91,12 @@ def xdrope() -> Finding:
         parsed = reader.get_config(folder, trust_remote_code=False)
     axes = reader.uses_xdrope_dim(parsed)
     return Finding.check(axes == 4 and not reader.uses_mrope(parsed), f"XD-RoPE has {axes} axes")
+
+
+@in_vllm()
+def lost_sections() -> Finding:
+    scaling = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 512}
+    document = {**configs.LLAMA, "hidden_size": 128, "rope_scaling": scaling}
+    document.update(architectures=["Qwen2VLForConditionalGeneration"], model_type="qwen2_vl")
+    sections = configs.settings(configs.parse(document)).get("mrope_section")
+    return Finding.check(sections == [16, 24, 24], f"its sections are {sections}")

@@ -181,3 +181,14 @@ def config_subscript() -> Finding:
     with defect_if_raises(TypeError):
         layer = layers.build("afmoe", "AfmoeAttention", config, layer_idx=0)
     return ropes.measure(layer.rotary_emb, spec)
+
+
+@in_vllm()
+def float_width() -> Finding:
+    spec = Spec(64, 2048, {"partial_rotary_factor": 0.5})
+    config = layers.config(Spec(64, 2048), partial_rotary_factor=0.5, intermediate_size=8)
+    config.hidden_act, config.mlp_bias = "silu", False
+    layer = layers.build("bamba", "BambaAttentionDecoderLayer", config, layer_idx=0)
+    with defect_if_raises(TypeError):
+        models.turn(layer.rotary_emb, world.spread_positions(2048, 2), world.noise(2, 1, 64))
+    return ropes.measure(layer.rotary_emb, spec)

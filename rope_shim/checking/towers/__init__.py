@@ -1,0 +1,1 @@
+"""The vision or audio tower of a miniature, in vLLM and in transformers."""

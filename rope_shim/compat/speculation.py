@@ -68,3 +68,24 @@ def mtp_weights(names: Iterable[str], target_layers: int) -> list[str]:
         for name in names
         if _SPEC_NAME.search(name) or ((at := _LAYER.match(name)) and int(at[1]) >= target_layers)
     ]
+
+
+def draft_in(worker: Any) -> Any:
+    """Its model, where this worker holds one whose loading is known."""
+    spec, runner = worker.vllm_config.speculative_config, getattr(worker, "model_runner", None)
+    if not (spec and of_draft(spec.draft_model_config, worker.vllm_config)):
+        return None
+    proposer = getattr(runner, "speculator", None) or getattr(runner, "drafter", None)
+    draft = getattr(proposer, "model", None)
+    return getattr(draft, "unwrap", lambda: draft)()  # from its CUDA graphs
+
+
+def load_config_of(worker: Any) -> Any:
+    """The draft's, as it is now: an RL stack changes it after a dummy start."""
+    own = getattr(worker.vllm_config.speculative_config, "draft_load_config", None)
+    return own or getattr(worker.model_runner, "load_config", worker.vllm_config.load_config)
+
+
+def loads_dummies(worker: Any) -> bool:
+    given = load_config_of(worker).load_format
+    return bool(getattr(given, "value", given) == "dummy")

@@ -16,12 +16,14 @@ from torch.overrides import TorchFunctionMode
 
 from rope_shim.compat import speculation
 from rope_shim.compat.get_rope import private_cache
+from rope_shim.compat.signatures import accepted, mentions
 from rope_shim.core.errors import NotApplicable, Refusal
 from rope_shim.core.log import logger
 from rope_shim.core.packages import locate
 from rope_shim.harness import configs, models, stubs, world
 from rope_shim.harness.stubs import replaced
 
+SAME_FOLDER = "the target's own folder"
 _LOADER = "vllm.model_executor.model_loader.base_loader"
 
 
@@ -58,6 +60,7 @@ def serving(target: Any, speculative: Mapping[str, Any]) -> Iterator[Any]:
         parallel = vllm.config.ParallelConfig()
         parallel.tensor_parallel_size = get_tensor_model_parallel_world_size()
         given = {"num_speculative_tokens": 1, "method": _mtp_method(target), **speculative}
+        given.update({"model": target.model} if given.get("model") == SAME_FOLDER else {})
         spec = vllm.config.SpeculativeConfig(
             target_model_config=target, target_parallel_config=parallel, **given
         )
@@ -116,12 +119,28 @@ def attach(config: Any, target: Any) -> Any:
     if not locate("vllm.v1.spec_decode.eagle"):
         runner = importlib.import_module("vllm.v1.worker.gpu.spec_decode.eagle.utils")
         return runner.load_eagle_model(target, config)
+    return proposer_for(config, target).model
+
+
+def proposer_for(config: Any, target: Any) -> Any:
     config.compilation_config.cudagraph_capture_sizes = []
     with _Unpinned():
         proposer_class = importlib.import_module("vllm.v1.spec_decode.eagle").EagleProposer
         proposer = proposer_class(config, torch.device("cpu"), None)
     proposer.load_model(target)
-    return proposer.model
+    return proposer
+
+
+def logits_of(draft: Any, states: torch.Tensor) -> torch.Tensor:
+    more = accepted(draft.compute_logits, {"sampling_metadata": None})
+    return draft.compute_logits(states, **more)
+
+
+def runner_reloads_drafts() -> bool:
+    if not locate(name := "vllm.v1.worker.gpu.model_runner"):
+        return False
+    reload = getattr(importlib.import_module(name).GPUModelRunner, "reload_weights", None)
+    return bool(reload and mentions(reload, "speculator"))
 
 
 def bare_target(vocabulary: int, width: int, dtype: torch.dtype) -> Any:
@@ -173,7 +192,16 @@ class Server:
         return load(self.config)
 
     def attach_draft(self) -> Any:
-        return attach(self.config, self._target())
+        return attach(self.config, self.target())
+
+    def lend_vocabulary(self, draft: Any) -> None:
+        """Fills its embeddings and heads with the target's, as a proposer would share them."""
+        from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+        embedding, head = self._vocabulary()
+        for part in (each for each in draft.modules() if hasattr(each, "num_embeddings")):
+            given = head if isinstance(part, ParallelLMHead) else embedding
+            part.weight.weight_loader(part.weight, given)
 
     def complaints(self, loader: Callable[[], Any]) -> str:
         """What vLLM raises, or the shim warns of, as the draft loads."""
@@ -185,11 +213,14 @@ class Server:
                 heard.append(str(error))
         return " ".join(heard)
 
-    def _target(self) -> Any:
-        embedding, head = (
+    def _vocabulary(self) -> list[torch.Tensor]:
+        return [
             next(each for name, each in self._weights.items() if name.endswith(ending))
             for ending in ("model.embed_tokens.weight", "lm_head.weight")
-        )
+        ]
+
+    def target(self) -> Any:
+        embedding, head = self._vocabulary()
         target = bare_target(len(embedding), embedding.shape[1], embedding.dtype)
         for part, weight in ((target.model.embed_tokens, embedding), (target.lm_head, head)):
             part.weight.weight_loader(part.weight, weight)

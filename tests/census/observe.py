@@ -16,6 +16,7 @@ from pathlib import Path
 
 from rope_shim.checking import report
 from rope_shim.checking.blame import RopeFailure, blamed
+from rope_shim.checking.draft import logits
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.serve_line import ServeLine
 from rope_shim.checking.result import CRASH, LENGTH, NotCompared
@@ -27,6 +28,17 @@ from rope_shim.compat import features
 from rope_shim.harness import configs, vendors, world
 from tests.census import subjects
 from tests.census.models import MODELS
+
+WITH_MTP = (
+    "Deepseek",
+    "Ernie4_5_Moe",
+    "Exaone4_5",
+    "Glm",
+    "HYV3",
+    "Qwen3Next",
+    "Qwen3_5",
+    "Step3p",
+)
 
 
 def of_this_release():
@@ -48,6 +60,7 @@ def of_this_release():
         subjects.SCORES: names,
         subjects.ENCODER: encoders,
         subjects.TOWER: [name for name in names if name.endswith("ConditionalGeneration")],
+        subjects.DRAFT: [name for name in names if name.startswith(WITH_MTP)],
         subjects.MODEL: [n for n, m in MODELS.items() if m.config["architectures"][0] in known],
     }
     return [subjects.named(kind, name) for kind, each in by_kind.items() for name in each]
@@ -70,9 +83,11 @@ def outcome(vllm_config, folder, weights, positions, form, readings, earlier):
     import vllm.config
 
     _, document, overrides = form
+    options = {"hf_overrides": overrides} if overrides else {}
     try:
+        if isinstance(readings, logits.Expected):
+            return verdict(logits.judge(document, options, readings))
         with blamed("read the config"):
-            options = {"hf_overrides": overrides} if overrides else {}
             options.update({"max_model_len": positions[-1] + 1} if positions[-1] else {})
             if folder.name.startswith(subjects.ENCODER):
                 is_new = features.model_config_takes_runner(vllm.config.ModelConfig)

@@ -28,6 +28,7 @@ DOZEN = [
     "Qwen2_5_VLForConditionalGeneration",
     "tower Qwen2_5_VLForConditionalGeneration",
     "encoder ModernBertModel",
+    "draft Glm4MoeForCausalLM",
 ]
 SIDES = {"stock": {"ROPE_SHIM_DISABLE": "all"}, "patched": {}}
 _QUIET = {

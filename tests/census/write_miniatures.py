@@ -5,6 +5,8 @@ import pickle
 import sys
 from pathlib import Path
 
+from rope_shim.checking.draft import in_transformers as drafters
+from rope_shim.checking.draft import logits
 from rope_shim.checking.read import rope_settings, spellings
 from rope_shim.checking.read.rope_specs import read_specs
 from rope_shim.checking.result import NotCompared
@@ -33,6 +35,22 @@ def of_tower(architecture, folder):
     document = towers.shrunk(forms[0].document)
     expected = towers.expect(document, sample, folder)
     return {"plain": ([(forms[-1].name, towers.shrunk(forms[-1].document), None)], expected, [0])}
+
+
+def of_draft(architecture, folder):
+    if not variants.is_rotary(architecture):
+        return None
+    by_variant = variants.variants(architecture)
+    try:
+        drafters.family_of(by_variant["plain"][0].document)
+    except NotCompared:
+        return None
+    found = {}
+    for name in ("plain", "own scaling" if "own scaling" in by_variant else "yarn"):
+        forms = [f for f in by_variant[name] if f.name != "rope_scaling override"]
+        served = [(f.name, drafters.served_config(f.document), f.overrides) for f in forms]
+        found[name] = served, logits.expect(forms[0].document, POSITIONS), POSITIONS
+    return found
 
 
 def of_model(name, folder):
@@ -109,6 +127,7 @@ def is_the_same_variant(form, filled):
 WRITERS = {
     **dict.fromkeys((subjects.SCORES, subjects.ENCODER), of_architecture),
     subjects.TOWER: of_tower,
+    subjects.DRAFT: of_draft,
     subjects.MODEL: of_model,
 }
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rope_shim.checking import blame, culprits
-from rope_shim.checking.draft import fit
+from rope_shim.checking.draft import fit, trained_rope
 from rope_shim.checking.draft.loading import Loading
+from rope_shim.checking.draft.logits import LogitsComparison
 from rope_shim.checking.draft.request import Request
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.weights import Weights
-from rope_shim.checking.result import DRAFT, REFUSED, Fault
+from rope_shim.checking.result import DRAFT, REFUSED, Fault, NotCompared
 from rope_shim.checking.scores.miniature import Miniature
 from rope_shim.compat import speculation
 from rope_shim.core.errors import NotApplicable, describe_whole
@@ -36,7 +37,7 @@ _READ_ALIKE = (
 _ABOUT_A_NAME = re.compile(
     r"KeyError|no module or parameter|not (been )?(initiali[sz]ed|loaded)|missing"
 )
-_NEVER_COMPARED = "what the draft computes, and the values of its weights"
+_NEVER_COMPARED = "the values of the draft's weights"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Draft:
     faults: tuple[Fault, ...] = ()
     unchecked: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
+    was_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,22 +84,54 @@ def check_draft(
         tensors = request.add_weights(spec)
     except BadInput as error:
         tensors = str(error)
+    logits = _logits_of(miniature) if speculation.is_mtp(spec) else None
 
     found = culprits.both_ways(
-        lambda: _observe(request, miniature, tensors),
+        lambda: _with_doubts(_with_logits(_observe(request, miniature, tensors), logits), request),
         lambda how: progress(f"loading the draft {how}"),
     )
-    stock, unseen = found.stock, _unseen(found, miniature)
+    stock, unseen = found.stock, [] if found.stock.was_run else _unseen(found, miniature)
     if unseen and not stock.faults:
         why = f"what the draft computes, which {', '.join(unseen)} changes (see verify)"
         stock = replace(stock, unchecked=(*stock.unchecked, why))
-    compared = "where the draft's real loader puts its weights, and whether it fits the target"
-    return DraftCheck(
-        stock,
-        found.patched,
-        (*found.matter, *unseen),
-        (compared,) * (found.patched.missed is not None),
-    )
+    compared = ["where the draft's real loader puts its weights, and whether it fits the target"]
+    compared *= found.patched.missed is not None
+    if found.patched.was_run and isinstance(logits, LogitsComparison):
+        steps = f"its first {logits.steps} steps" if logits.steps > 1 else "its first step"
+        compared.append(f"a miniature draft's logits for {steps}, against transformers")
+    return DraftCheck(stock, found.patched, (*found.matter, *unseen), tuple(compared))
+
+
+def _logits_of(miniature: Miniature) -> LogitsComparison | NotCompared:
+    try:
+        return LogitsComparison(miniature)
+    except NotCompared as reason:
+        return reason
+
+
+def _with_logits(draft: Draft, logits: LogitsComparison | NotCompared | None) -> Draft:
+    if logits is None:
+        return replace(draft, left_out=(*draft.left_out, "what the draft computes"))
+    try:
+        if isinstance(logits, NotCompared):
+            raise logits
+        return replace(draft, faults=draft.faults + logits.run(), was_run=True)
+    except NotCompared as reason:
+        return replace(draft, unchecked=(*draft.unchecked, f"what the draft computes: {reason}"))
+
+
+def _with_doubts(draft: Draft, request: Request) -> Draft:
+    with suppress(Exception):  # `_observe` has said why there is no config
+        spec = request.config().speculative_config
+        if not (speculation.is_mtp(spec) or speculation.is_whole_model(spec)):
+            found = trained_rope.judge(request.document, spec.draft_model_config.hf_text_config)
+            return replace(
+                draft,
+                faults=draft.faults + found.faults,
+                unchecked=draft.unchecked + found.unchecked,
+                left_out=draft.left_out + found.left_out,
+            )
+    return draft
 
 
 def _unseen(found: culprits.BothWays, miniature: Miniature) -> list[str]:

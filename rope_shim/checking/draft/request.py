@@ -13,6 +13,7 @@ from rope_shim.checking.read import engine_config, weights
 from rope_shim.checking.read.hub import Source
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.model import Model
+from rope_shim.checking.read.spellings import Json
 from rope_shim.checking.read.weights import Weights
 from rope_shim.compat import speculation
 from rope_shim.harness import configs, quantising
@@ -38,6 +39,11 @@ class Request:
             Source(str(self._name), given.get("revision"), model.line.source.token)
         )
         self._tensors: Weights | None = None
+
+    @property
+    def document(self) -> Json:
+        """The draft's config, as it is in its file."""
+        return (self._draft or self._target).document
 
     def config(self) -> Any:
         """vLLM's `VllmConfig`, under the patches that are on at the moment."""

@@ -10,11 +10,23 @@ import torch
 
 from rope_shim.checking.logprobs import limits
 from rope_shim.checking.logprobs.limits import Finding, Row
-from rope_shim.checking.logprobs.plan import CACHE, DECODE, IMAGE, LONG, STEPS, VIDEO, Answer, Plan
+from rope_shim.checking.logprobs.plan import (
+    CACHE,
+    DECODE,
+    DRAFT,
+    DRAFT_CACHE,
+    IMAGE,
+    LONG,
+    STEPS,
+    VIDEO,
+    Answer,
+    Plan,
+)
 from rope_shim.checking.logprobs.reference import FAULT, Reading, Reference
 from rope_shim.checking.result import NotCompared
 from rope_shim.harness.process import Send
 
+_DRAFTS = (DRAFT, DRAFT_CACHE)
 Outcomes = dict[str, dict[str, Any]]  # by step
 
 
@@ -44,9 +56,9 @@ def judge(reference: Reference, steps: Mapping[str, list[Answer]], tick: Any) ->
                 rows[step] = _rows_of(reference, reading, steps, step)
             except NotCompared as reason:
                 outcomes[step] = {"unchecked": str(reason)}
-        noises = (row.noise for requests in rows.values() for each in requests for row in each)
-        worst_noise = max(noises, default=0)
-        findings = {step: limits.judge(each, worst_noise) for step, each in rows.items()}
+        findings = {
+            step: limits.judge(each, _worst_noise(rows, step)) for step, each in rows.items()
+        }
         outcomes.update(
             {step: _outcome(each, reading, reference) for step, each in findings.items()}
         )
@@ -56,6 +68,12 @@ def judge(reference: Reference, steps: Mapping[str, list[Answer]], tick: Any) ->
         passed = [outcomes.get(step, {}).get("first_wrong") is None for step in STEPS]
         found.append(((-passed.index(False), sum(wrong)), outcomes))
     return min(found, key=lambda each: each[0])[1]
+
+
+def _worst_noise(rows: Mapping[str, list[list[Row]]], step: str) -> float:
+    """The draft's is another than the target's."""
+    alike = (each for name, each in rows.items() if (name in _DRAFTS) == (step in _DRAFTS))
+    return max(row.noise for requests in alike for each in requests for row in each)
 
 
 def _rows_of(
@@ -68,8 +86,11 @@ def _rows_of(
         if step in (LONG, CACHE) and DECODE in steps:  # one pass over the longest serves for all
             tokens = reference.covering(answer.tokens, steps[DECODE][0].tokens)
         passes = (reference.logprobs(how, reading, tokens, kind) for how in reference.WAYS)
+        if step in _DRAFTS:
+            passes = (reference.draft_logprobs(how, reading, answer) for how in reference.WAYS)
         requests.append(_rows(answer, *passes))
-    return [sorted(row for each in requests for row in each)] if step == CACHE else requests
+    is_pooled = step in (CACHE, *_DRAFTS)  # each request has only a row or two
+    return [sorted(row for each in requests for row in each)] if is_pooled else requests
 
 
 def _rows(answer: Answer, exact: Any, rounded: Any, faulty: Any) -> list[Row]:

@@ -12,11 +12,14 @@ from typing import Any
 
 import rope_shim
 from rope_shim.checking import blame
+from rope_shim.checking.logprobs import listening
 from rope_shim.checking.logprobs.plan import (
     BATCH,
     CACHE,
     DECODE,
     DECODED,
+    DRAFT,
+    DRAFT_CACHE,
     LONG,
     PLAIN_TOKENS,
     Answer,
@@ -94,6 +97,8 @@ class _Trials:
     def __iter__(self) -> Iterator[tuple[str, Callable[[], Event]]]:
         """Those that ask for a prompt's log-probs come last, since some engines stop at that."""
         yield from ((DECODE, self._decode), (CACHE, self._cache_hit))
+        if self._plan.draft_tokens:
+            yield from ((DRAFT, self._draft), (DRAFT_CACHE, self._draft_after_hit))
         yield from ((LONG, self._long), (BATCH, self._batch))
         yield from ((kind, partial(self._media, kind)) for kind in self._plan.media)
 
@@ -110,6 +115,40 @@ class _Trials:
         if not (hits := [each for each in outputs if getattr(each, "num_cached_tokens", 0)]):
             return {"off": "it reported no cache hit"}
         return _answers(hits, first=-1)
+
+    def _draft(self) -> Event:
+        """Two prompts that come in chunks, and short ones, in which every token counts."""
+        chunk = self._llm.llm_engine.vllm_config.scheduler_config.max_num_batched_tokens
+        lengths = [min(chunk + more, self._plan.tokens) for more in (1, 90)] + [*range(3, 17)]
+        found = [self._drafted(prompt(each, seed)) for seed, each in enumerate(lengths, 10)]
+        return {"answers": [asdict(answer) for answer, _ in found]}
+
+    def _draft_after_hit(self) -> Event:
+        longest = min(self._plan.tokens, 640)
+        found = [self._drafted(prompt(each, 9)) for each in range(longest, longest - 51, -3)]
+        if not (hits := [answer for answer, cached in found if cached]):
+            return {"off": "it reported no cache hit"}
+        return {"answers": list(map(asdict, hits))}
+
+    def _drafted(self, tokens: list[int]) -> tuple[Answer, int]:
+        """The steps that follow the prompt, and how many of its tokens were in the cache."""
+        from vllm import SamplingParams
+
+        self._llm.collective_rpc(listening.listen)
+        self._llm.collective_rpc(listening.take)
+        greedy = SamplingParams(temperature=0, max_tokens=1, detokenize=False)
+        (output,) = self._llm.generate([{"prompt_token_ids": tokens}], greedy, use_tqdm=False)
+        steps = self._plan.draft_tokens
+        rows = self._llm.collective_rpc(listening.take)[0][-steps:]
+        if len(rows) < steps:
+            raise NotCompared(
+                "the proposer keeps the draft's logits to itself. Try --enforce-eager"
+            )
+        drafted = [row.index(max(row)) for row in rows[:-1]]
+        sequence, first = [*tokens, *output.outputs[0].token_ids, *drafted], len(tokens) - 1
+        pairs = [list(enumerate(row)) for row in rows]
+        answer = Answer(sequence, len(tokens), list(range(first, first + steps)), pairs)
+        return answer, getattr(output, "num_cached_tokens", 0)
 
     def _long(self) -> Event:
         """Then a short one by itself, without which a leak could pass for one table for all."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from safetensors.torch import save_file
 
+from rope_shim.checking.draft import in_transformers as drafters
 from rope_shim.checking.logprobs import weights
 from rope_shim.checking.logprobs.plan import DECODED, FEWEST_TOKENS, IMAGE, VIDEO, Plan
 from rope_shim.checking.read import files, spellings
@@ -27,6 +28,7 @@ _KEY_HEADS = r"\w*(key_value|kv)\w*heads?|num_attention_groups|multi_query_group
 _MULTIPLIERS = (
     r"logits?_scal(e|ing)|scale_(emb|depth)|(embedding|residual|lm_head|output)_multiplier"
 )
+_KEPT_OF_A_DRAFT = r"enforce_eager|disable_padded_drafter_batch|\w+_backend"
 _FIXED_WIDTHS = {"falcon": "ffn_hidden_size", "phi": "intermediate_size"}  # vLLM reads neither
 # Each names the first layer of another kind, or how often one comes.
 _PERIODS = ("sliding_window_pattern", "full_attention_interval", "no_rope_layer_interval")
@@ -40,11 +42,19 @@ def write(miniature: Miniature, tokens: int) -> Plan:
         raise NotCompared("transformers has no dual chunk attention")
     folder = miniature.folder / "served"
     folder.mkdir()
-    model, media, left_out = _with_media(_shrunk(miniature), miniature, folder)
+    model, media, left_out = _with_media(shrunk(miniature), miniature, folder)
     whole = weights.build(model.meant)
     if unread := in_transformers.unread(whole, miniature.model.text, miniature.specs):
         raise NotCompared(unread[0])
-    _save(whole, model, folder)
+    speculative, drafts = None, {}
+    try:
+        if speculative := _speculative(model):
+            drafts = drafters.Drafter(model.meant, whole).stored
+            model = replace(model, document=drafters.served_config(model.document))
+    except NotCompared as reason:
+        speculative = None
+        left_out.append(f"in the engine, the draft: {reason}")
+    _save(whole, drafts, model, folder)
 
     tokens = min(tokens, miniature.served_length - DECODED)
     if (kept := miniature.filled.get("index_topk")) and tokens > kept - DECODED:
@@ -57,8 +67,10 @@ def write(miniature: Miniature, tokens: int) -> Plan:
     length = min(miniature.served_length, max(tokens + DECODED, switch + 1, 1024))
     if miniature.model.document.get("quantization_config") or "quantization" in model.line.options:
         left_out.append("in the engine, quantised weights")
-    options = {key: each for key, each in model.line.options.items() if key == "hf_overrides"}
-    options = configs.without_code(shrinking.cleaned(options))
+    if model.line.options.get("video_pruning_rate"):
+        left_out.append("in the engine, video pruning")
+    options = overrides_of(model)
+    options.update({"speculative_config": speculative} if speculative else {})
     options.update(max_model_len=length, dtype=str(miniature.dtype).removeprefix("torch."))
     if model.is_mistrals:
         options.update(config_format="mistral", load_format="safetensors")
@@ -68,7 +80,26 @@ def write(miniature: Miniature, tokens: int) -> Plan:
     return Plan(str(folder), model.meant, options, tokens, switch, media, left_out)
 
 
-def _shrunk(miniature: Miniature) -> Model:
+def overrides_of(model: Model) -> dict[str, Any]:
+    options = {key: each for key, each in model.line.options.items() if key == "hf_overrides"}
+    return configs.without_code(shrinking.cleaned(options))
+
+
+def _speculative(model: Model) -> dict[str, Any] | None:
+    """The line's, for the miniature's own MTP layer. Raises `NotCompared` for any other draft."""
+    options = model.line.options
+    if not model.line.speculation:
+        return None
+    given = dict(options.get("speculative_config") or {})
+    if not str(method := given.get("method") or options.get("spec_method")).endswith("mtp"):
+        raise NotCompared("only an MTP layer has a reference")
+    asked = given.get("num_speculative_tokens") or options.get("spec_tokens") or 1
+    tokens = min(asked, drafters.family_of(model.meant).steps)
+    kept = {key: each for key, each in given.items() if re.fullmatch(_KEPT_OF_A_DRAFT, key)}
+    return {**kept, "method": method, "num_speculative_tokens": tokens}
+
+
+def shrunk(miniature: Miniature) -> Model:
     """To a few layers. What a kernel is compiled for, such as a latent's width, stays."""
     model = miniature.model
     text = model.document if model.is_mistrals else {**miniature.filled, **model.text}
@@ -128,9 +159,9 @@ def _with_media(
     return replace(model, document=document), media, []
 
 
-def _save(whole: Any, model: Model, folder: Path) -> None:
+def _save(whole: Any, drafts: dict[str, Any], model: Model, folder: Path) -> None:
     scratch, state = folder.with_name("saved"), whole.state_dict()
     in_transformers.save(whole, scratch, lambda name: bool(state[name].numel()))
     saved = in_vllm.renamed(in_vllm.read_weights(scratch), str(model.meant.get("model_type")))
-    save_file(saved, folder / "model.safetensors", {"format": "pt"})
+    save_file({**drafts, **saved}, folder / "model.safetensors", {"format": "pt"})
     configs.write(folder, model.document, files.PARAMS if model.is_mistrals else files.CONFIG)

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-LONG, DECODE, BATCH, CACHE, IMAGE, VIDEO = STEPS = (
+LONG, DECODE, BATCH, CACHE, IMAGE, VIDEO, DRAFT, DRAFT_CACHE = STEPS = (
     "long prompt",
     "decode",
     "batch",
     "cache hit",
     "image",
     "video",
+    "draft",
+    "draft after a cache hit",
 )
 # Past 4,096, the commonest sliding window and trained length.
 USUAL_TOKENS, FEWEST_TOKENS, MOST_TOKENS = 4608, 128, 262_144
@@ -35,6 +37,21 @@ class Plan:
     switch: int  # the length past which a sequence may get another table, or 0
     media: list[str]  # the steps that have any
     left_out: list[str]
+
+    @property
+    def draft_tokens(self) -> int:
+        return int(self.options.get("speculative_config", {}).get("num_speculative_tokens", 0))
+
+    @property
+    def steps(self) -> list[str]:
+        return [
+            LONG,
+            DECODE,
+            BATCH,
+            CACHE,
+            *self.media,
+            *[DRAFT, DRAFT_CACHE] * bool(self.draft_tokens),
+        ]
 
 
 @dataclass(frozen=True)

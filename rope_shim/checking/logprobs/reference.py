@@ -6,14 +6,16 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from rope_shim.checking.differences import Expectation
+from rope_shim.checking.draft.in_transformers import Drafter
 from rope_shim.checking.logprobs import media, weights
-from rope_shim.checking.logprobs.plan import Plan
+from rope_shim.checking.logprobs.plan import Answer, Plan
 from rope_shim.checking.read import spellings
 from rope_shim.checking.read.rope_specs import read_specs
 from rope_shim.checking.result import NotCompared
@@ -58,6 +60,27 @@ class Reference:
             with in_transformers.or_not_compared("run the model"), torch.no_grad():
                 self._known[key] = self._run(how, reading, tokens, kind)
         return self._known[key]
+
+    def draft_logprobs(self, how: str, reading: Reading, answer: Answer) -> torch.Tensor:
+        """The same for the MTP layer, whose later steps follow the prompt."""
+        drafter = self._drafters[how == "rounded"]
+        ids = torch.tensor([answer.tokens[: answer.prompt_length]])
+        positions = torch.arange(len(answer.tokens) - 1)
+        rounding = _Rounding(self._cache_dtype) if how == "rounded" else nullcontext()
+        table = readings.applied(drafter.served, self._specs, reading[1], is_own=not reading[0])
+        running = in_transformers.or_not_compared("run the model")
+        with running, table, weights.without_silent_parts(drafter.served), rounding:
+            output = drafter.served.get_decoder()(input_ids=ids, use_cache=False)
+            positions += positions % 2 * 3 * (how == "faulty")
+            logits = drafter.logits(output.last_hidden_state[0], answer.tokens[1:], positions)
+        return logits.float().log_softmax(-1)
+
+    @cached_property
+    def _drafters(self) -> tuple[Drafter, Drafter]:
+        exact, rounded = (Drafter(self._plan.meant, each) for each in (self._exact, self._rounded))
+        for weight in rounded.parameters():
+            weight.data = weight.data.to(self._dtype)
+        return exact, rounded
 
     def _run(self, how: str, reading: Reading, tokens: Sequence[int], kind: str) -> torch.Tensor:
         whole = self._rounded if how == "rounded" else self._exact

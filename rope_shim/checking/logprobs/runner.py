@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rope_shim.checking.logprobs.plan import BATCH, CACHE, DECODE, LONG, STEPS
+from rope_shim.checking.logprobs.plan import STEPS, Plan
 from rope_shim.core.settings import DISABLE
 from rope_shim.harness import process
 
@@ -61,10 +61,7 @@ class Run:
         except (process.Hung, process.Died) as error:
             served.outcomes[step] = {"unchecked": f"the engine stopped: {error}"}
         if served.settings:
-            due = {LONG, DECODE, BATCH, CACHE, *self.plan["media"]} - {
-                *served.answers,
-                *served.outcomes,
-            }
+            due = {*Plan(**self.plan).steps} - {*served.answers, *served.outcomes}
             served.outcomes.update({each: {"unchecked": "it had stopped by then"} for each in due})
         return served
 

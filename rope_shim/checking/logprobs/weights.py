@@ -48,7 +48,7 @@ def build(document: Json) -> Any:
                 gain = 0
             elif "norm" in type(module).__name__.lower() and name.endswith("weight"):
                 # With these signs, a shared head does not just favour the token it was given.
-                noise, offset = noise.sign() + noise / 10, int(_adds_one(module))
+                noise, offset = noise.sign() + noise / 10, int(adds_one(module))
             elif weight.ndim < 2:
                 noise = noise / 10 + name.endswith(("weight", "scale", "scalar"))
             elif module is embedding:
@@ -119,7 +119,7 @@ def _sharpness(path: str, attention: Any) -> dict[str, float]:
     return {name: gain**0.5 for name in parts if not WAY_OUT.search(f"{name}.")}
 
 
-def _adds_one(norm: Any) -> bool:
+def adds_one(norm: Any) -> bool:
     """Gemma's and Qwen3.5's norms multiply by one more than their weight."""
     for each in norm.parameters():
         each.data = torch.zeros_like(each)

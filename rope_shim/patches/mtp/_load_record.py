@@ -34,14 +34,20 @@ class Load:
     unfilled: list[str] = field(default_factory=list)
     # The embeddings and heads as they were loaded, by path. Sharing will drop some of them.
     vocabulary: dict[str, Any] = field(default_factory=dict)
+    may_borrow: bool = False  # whether one of those that stays unfilled will be the target's
 
 
 _attaching: ContextVar[list[Load] | None] = ContextVar("drafts being attached", default=None)
 _watching: ContextVar[Load | None] = ContextVar("draft being loaded", default=None)
 
 
-def after_loading(target: Target, act: Callable[[Load, bool], None]) -> None:
-    """`act` is also told whether a proposer will go on to share the target's parts with it."""
+def after_loading(
+    target: Target, act: Callable[[Load, bool], None], *, lends: bool = False
+) -> None:
+    """`act` is also told whether a proposer will go on to share the target's parts with it.
+
+    With `lends`, the caller will then give an MTP draft those that it lacks.
+    """
 
     @target.wrap("DefaultModelLoader.load_weights")
     def watched(original: Function, loader: Any, model: Any, model_config: Any) -> Any:
@@ -49,11 +55,13 @@ def after_loading(target: Target, act: Callable[[Load, bool], None]) -> None:
         # An RL stack loads again later, and a bucket at a time.
         if spec is None or (getattr(model, _NAME, False) and not _watching.get()):
             return original(loader, model, model_config)
+        may_borrow = lends and speculation.is_mtp(spec) and _attaching.get() is not None
         if load := _watching.get():  # another patch's wrapper is watching already
+            load.may_borrow |= may_borrow
             result = original(loader, model, model_config)
             _finish(load)
         else:
-            load = Load(model, spec)
+            load = Load(model, spec, may_borrow=may_borrow)
             vars(model)[_NAME] = True
             result = _watch(load, lambda: original(loader, model, model_config))
             _finish(load)
@@ -87,6 +95,8 @@ def _watch(load: Load, run: Callable[[], Any]) -> Any:
         for name, each in model.named_parameters():  # swapped for another, or not to be watched
             if not before.get(name) or _address(each) != before[name]:
                 load.written[name].add((0, each.numel()))
+        if load.may_borrow and isinstance(result, set):  # or the loader would raise for them
+            result |= {f"{path}.weight" for path, _ in vocabulary_parts(model)}
         return result
 
     had_its_own = "load_weights" in vars(model)

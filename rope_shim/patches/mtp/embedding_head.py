@@ -1,4 +1,4 @@
-"""Gives an MTP draft its own embedding and head where it has them, and else the target's."""
+"""Gives a draft its own embedding and head where it has them. An MTP one borrows the rest."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rope_shim.patches.mtp._load_record import Load
 
 
 def apply(target: Target) -> None:
-    _load_record.after_loading(target, lambda load, will_share: None)
+    _load_record.after_loading(target, lambda load, will_share: None, lends=True)
 
 
 def apply_to_proposer(target: Target) -> None:
@@ -21,13 +21,14 @@ def apply_to_proposer(target: Target) -> None:
 
 
 def _choose(target: Target, load: Load, served: Any) -> None:
-    if not speculation.is_mtp(load.spec):
+    is_mtp = speculation.is_mtp(load.spec)
+    if not (is_mtp or load.spec.method == "eagle3"):
         return
     with tolerated(target.patch_id, "choose the draft's embedding and head"):
         now = dict(_load_record.vocabulary_parts(load.model))
         for path, own in load.vocabulary.items():
             right = now.get(path)
-            if right is own and f"{path}.weight" in load.unfilled:
+            if is_mtp and right is own and f"{path}.weight" in load.unfilled:
                 right = _targets(served, path) or own
             elif f"{path}.weight" in load.written and _differs_anywhere(own, right):
                 right = own

@@ -1,4 +1,4 @@
-"""Puts ERNIE 4.5's draft through the target's final norm, as Baidu's own code does."""
+"""Puts ERNIE 4.5's draft through the target's final norm, for its head and for its next step."""
 
 from __future__ import annotations
 
@@ -24,19 +24,25 @@ def apply(target: Target) -> None:
 
         return original(draft, passing())
 
+    @target.wrap("ErnieMTP.forward")
+    def normed(original: Function, draft: Any, *args: Any, **kwargs: Any) -> Any:
+        output = original(draft, *args, **kwargs)
+        if (gains := getattr(draft, "final_gains", None)) is None:
+            return output
+        state = output.float()
+        state = state * torch.rsqrt(state.square().mean(-1, True) + draft.config.rms_norm_eps)
+        return state.to(output.dtype) * gains
+
     @target.wrap("ErnieMTP.compute_logits")
-    def normed(
+    def as_it_is(
         original: Function, draft: Any, hidden_states: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if (gains := getattr(draft, "final_gains", None)) is None:
+        if not hasattr(draft, "final_gains"):
             return original(draft, hidden_states, *args, **kwargs)
-        state = hidden_states.float()
-        state = state * torch.rsqrt(state.square().mean(-1, True) + draft.config.rms_norm_eps)
-        due = state.to(hidden_states.dtype) * gains
 
         # The head is handed what is due, whether or not the code in between has a norm.
         def hand_over(processor: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-            return (inputs[0], due, *inputs[2:])
+            return (inputs[0], hidden_states, *inputs[2:])
 
         with draft.model.logits_processor.register_forward_pre_hook(hand_over):
             return original(draft, hidden_states, *args, **kwargs)

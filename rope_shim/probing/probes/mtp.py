@@ -12,8 +12,9 @@ from rope_shim.compat import features, plugins
 from rope_shim.compat.signatures import accepted
 from rope_shim.core.packages import locate
 from rope_shim.harness import configs, models, speculating, vendors, world
+from rope_shim.harness.switches import switched_off
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm, reference
-from rope_shim.probing.fixtures import checkpoints, drafts
+from rope_shim.probing.fixtures import checkpoints, drafts, workers
 from rope_shim.probing.reference.scaling import TRAINED
 
 LENGTH, ROT = "max_position_embeddings", "rot.weight"
@@ -34,9 +35,9 @@ def ocr_mask() -> Finding:
     positions, embeddings, previous = drafts.inputs(start=0)
     want = drafts.expected(predictor, positions, embeddings * (positions != 0)[:, None], previous)
     shapes = (positions, positions.expand(3, -1))
-    return drafts.measure(
-        *((drafts.draft_step(predictor, each, embeddings, previous)[0], want) for each in shapes)
-    )
+    with switched_off("mtp.position-zero"):  # which takes the whole mask away
+        got = [drafts.draft_step(predictor, each, embeddings, previous)[0] for each in shapes]
+    return drafts.measure(*((each, want) for each in got))
 
 
 @in_vllm()
@@ -188,9 +189,10 @@ def ernie_norm() -> Finding:
         / state.double().square().mean(-1, True).sqrt()
         * weights["model.norm.weight"]
     )
-    return Finding.measured(
-        reference.relative_error(draft.compute_logits(state, **more), want), 0.02
-    )
+    draft.model.forward = lambda *_, **__: state
+    carried = draft.forward(None, None, None)
+    got = torch.stack((carried, draft.compute_logits(carried, **more)))
+    return Finding.measured(reference.relative_error(got, want.expand_as(got)), 0.02)
 
 
 def ernie_pairing() -> Finding:
@@ -262,3 +264,98 @@ def audit() -> Finding:
     with speculating.server(quantised, weights) as server:
         said = server.complaints(server.load_draft)
     return Finding.check(bool(said), said[:120] or "a draft that lacks a matrix loads in silence")
+
+
+def quantised() -> Finding:
+    config, weights = checkpoints.with_int8_joint(checkpoints.deepseek())
+    with speculating.server(config, weights) as server, speculating.int8_without_kernel():
+        held = server.load_draft().model.layers["1"].eh_proj.weight
+    is_right = held.dtype == torch.int8 and held.equal(weights["model.layers.1.eh_proj.weight"])
+    return Finding.check(is_right, f"an `eh_proj` stored as int8 is held as {held.dtype}")
+
+
+def first_draft() -> Finding:
+    if not locate("vllm.worker.model_runner") or locate("vllm.config.speculative"):
+        raise NotApplicable("this release's proposer is called in another way")
+    with speculating.server(*checkpoints.deepseek()) as server:
+        with defect_if_raises(AttributeError):
+            proposer = speculating.proposer_for(server.config, server.target())
+        if not locate("vllm.v1.attention.backends.tree_attn"):
+            return Finding.check(True, "the draft is attached")
+        with defect_if_raises(UnboundLocalError):
+            drafted = drafts.propose_without_attention(proposer)
+    return Finding.check(drafted.shape == (1, 1), f"it drafts {drafted.tolist()}")
+
+
+def token_count() -> Finding:
+    config = {**checkpoints.deepseek()[0], "num_nextn_predict_layers": 2}
+    asked = {"num_speculative_tokens": None, "model": speculating.SAME_FOLDER}
+    with defect_if_raises(TypeError), speculating.server(config, {}, asked) as server:
+        count = server.config.speculative_config.num_speculative_tokens
+    return Finding.check(count == 2, f"two MTP layers draft {count} tokens")
+
+
+def trained_rope() -> Finding:
+    rope = {"rope_type": "default", "rope_theta": 1e7}
+    copied = {**rope, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]}
+    config = vars(drafts.read_speculators(checkpoints.from_speculators("eagle3", copied)))
+    is_new = features.config_has_rope_parameters()
+    found = (
+        config["rope_parameters"] if is_new else {**rope, "rope_theta": config.get("rope_theta")}
+    )
+    return Finding.check(found == rope, f"the draft's rope has {found}")
+
+
+def speculators_settings() -> Finding:
+    more = {"norm_output": True, "eagle_aux_hidden_state_layer_ids": [1, 2, 3, 4]}
+    document = checkpoints.from_speculators("eagle3", {"rope_type": "default"}, **more)
+    config = vars(drafts.read_speculators(document))
+    lost = [key for key in ("norm_output", "num_aux_hidden_states") if not config.get(key)]
+    return Finding.check(not lost, f"the draft's config lacks {' and '.join(lost) or 'nothing'}")
+
+
+@in_vllm()
+def dflash_pairing() -> Finding:
+    choose = getattr(models.model_module("qwen3_dflash"), "dflash_target_rope_is_neox_style", None)
+    if choose is None:
+        raise NotApplicable("this release does not ask the target for its pairing")
+    served = models.hollow(torch.nn.Module, rope=models.make_rope(64, 64, {}, neox=False))
+    pairs = "neighbours" if choose(served) is False else "halves"
+    return Finding.check(pairs == "halves", f"the draft would pair {pairs}")
+
+
+def reload() -> Finding:
+    config, weights = checkpoints.deepseek()
+    with speculating.server(config, weights) as server:
+        worker = workers.worker(server)
+        if not hasattr(worker, "reload_weights") or speculating.runner_reloads_drafts():
+            raise NotApplicable("this release has no such reload, or its runner sees to the draft")
+        held = worker.model_runner.drafter.model.model.layers["1"]
+        held.eh_proj.weight.data.zero_()
+        with workers.device_steps_left_out(worker, "reload_weights"):
+            worker.reload_weights()
+    is_right = held.eh_proj.weight.equal(weights["model.layers.1.eh_proj.weight"])
+    return Finding.check(is_right, f"the draft {'has' if is_right else 'lacks'} its weights again")
+
+
+def empty_draft() -> Finding:
+    with speculating.server(*checkpoints.deepseek()) as server, workers.warnings() as heard:
+        worker = workers.worker(server)
+        with workers.device_steps_left_out(worker, "sleep", "wake_up", "execute_model"):
+            worker.sleep(level=2)
+            for each in worker.model_runner.drafter.model.parameters():
+                each.data.zero_()
+            worker.wake_up()
+            worker.execute_model(None)
+    said = "".join(each for each in heard if "sleep" in each)
+    return Finding.check(
+        bool(said), said[:120] or "a draft that a sleep has emptied runs in silence"
+    )
+
+
+def dead_draft() -> Finding:
+    with speculating.server(checkpoints.deepseek()[0], {}) as server, workers.warnings() as heard:
+        workers.serve_requests(workers.scheduler(server), 20, [0] * 100)
+    return Finding.check(
+        bool(heard), "".join(heard)[:120] or "2,000 drafts are rejected in silence"
+    )

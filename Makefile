@@ -44,7 +44,7 @@ backtest: .venv/ready
 	$(RUN) nox -s backtest hidden
 
 bench: .venv/ready
-	$(RUN) nox -s bench_worth bench_stacks bench bench_mrope bench_device_ops bench_startup
+	$(RUN) nox -s bench_worth bench_stacks bench bench_mrope bench_drafting bench_device_ops bench_startup
 
 clean:
 	rm -rf .venv .envs build *.egg-info

@@ -328,6 +328,15 @@ def bench_mrope(session):
 
 
 @nox.session
+def bench_drafting(session):
+    environment = environments.engine().install_shim(environments.shim_wheel())
+    folders = (environments.ROOT / "tests" / each for each in ("engine/scripts", "patches"))
+    variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "VLLM_LOGGING_LEVEL": "ERROR"}
+    variables.update(ROPE_SHIM_LOG="warning", PYTHONPATH=":".join(map(str, folders)))
+    run_in(session, environment, environments.ROOT / "benchmarks" / "drafting.py", **variables)
+
+
+@nox.session
 @nox.parametrize(
     ("script", "release"),
     [("positions", "0.18.0"), ("audit", "0.28.0"), ("tables", "0.28.0")],

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from statistics import median
 
 import torch
 
@@ -9,7 +10,7 @@ from rope_shim.harness import speculating
 from rope_shim.harness.switches import switched_off
 from rope_shim.probing.fixtures import checkpoints
 
-LIMIT = 0.05
+LIMIT = 0.03
 EXPERTS, INNER = 32, 16384  # 4 MB a matrix, where DeepSeek-V3 has 15 MB
 
 
@@ -33,15 +34,20 @@ def seconds(server):
     return time.process_time() - start
 
 
+def without_audit(server):
+    with switched_off("mtp.audit,mtp.embedding-head"):
+        return seconds(server)
+
+
 def main():
-    audited, plain = [], []
+    """The median of pairs in alternating order, since page faults make any one load noisy."""
+    pairs = []
     with speculating.server(*checkpoint()) as server:
-        for _ in range(9):
-            audited.append(seconds(server))
-            with switched_off("mtp.audit,mtp.embedding-head"):
-                plain.append(seconds(server))
-    added = min(audited) / min(plain) - 1
-    print(f"a draft of 400 MB loads in {min(plain):.3f} s, and the audit adds {added:+.1%}")
+        for step in (1, -1) * 20:
+            pairs.append([each(server) for each in (seconds, without_audit)[::step]][::step])
+    added = median(audited / plain for audited, plain in pairs) - 1
+    plain = median(plain for _, plain in pairs)
+    print(f"a draft of 400 MB loads in {plain:.3f} s, and the audit adds {added:+.1%}")
     return added > LIMIT
 
 

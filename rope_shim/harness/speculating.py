@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import importlib
+import inspect
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -16,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from rope_shim.compat import speculation
 from rope_shim.compat.get_rope import private_cache
-from rope_shim.compat.signatures import accepted, mentions
+from rope_shim.compat.signatures import accepted
 from rope_shim.core.errors import NotApplicable, Refusal
 from rope_shim.core.log import logger
 from rope_shim.core.packages import locate
@@ -60,6 +61,7 @@ def serving(target: Any, speculative: Mapping[str, Any]) -> Iterator[Any]:
         parallel = vllm.config.ParallelConfig()
         parallel.tensor_parallel_size = get_tensor_model_parallel_world_size()
         given = {"num_speculative_tokens": 1, "method": _mtp_method(target), **speculative}
+        given = {key: each for key, each in given.items() if each is not None}
         given.update({"model": target.model} if given.get("model") == SAME_FOLDER else {})
         spec = vllm.config.SpeculativeConfig(
             target_model_config=target, target_parallel_config=parallel, **given
@@ -140,7 +142,7 @@ def runner_reloads_drafts() -> bool:
     if not locate(name := "vllm.v1.worker.gpu.model_runner"):
         return False
     reload = getattr(importlib.import_module(name).GPUModelRunner, "reload_weights", None)
-    return bool(reload and mentions(reload, "speculator"))
+    return bool(reload and "draft" in inspect.getsource(reload))
 
 
 def bare_target(vocabulary: int, width: int, dtype: torch.dtype) -> Any:

@@ -28,6 +28,7 @@ _TOO_LONG = {
 }
 _SHORT = {"max_position_embeddings": 1024}
 _LINEAR = '{"rope_type": "linear", "factor": 2.0}'
+_DRAFTING = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 3}')
 CURES = {
     "rope.served-length": Cure(MIDDLE, "Qwen3ForCausalLM", top=_SHORT, **_TOO_LONG),
     "rope.yarn-truncate": Cure(OLDEST, "Qwen2ForCausalLM", YARN, {"truncate": False}),
@@ -50,11 +51,13 @@ CURES = {
     ),
     "config.rope-scaling-flag": Cure(CPU, "Qwen3ForCausalLM", flags=("--rope-scaling", _LINEAR)),
     "config.query-scale": Cure(CPU, "Ministral3ForCausalLM"),
+    "mtp.position-zero": Cure(CPU, "Glm4MoeForCausalLM", flags=_DRAFTING),
+    "mtp.recycle-glm": Cure(CPU, "Glm4MoeForCausalLM", flags=_DRAFTING),
     "media.glm-video": Cure(OLD, "Glm4vForConditionalGeneration"),
 }
 _NO_REFERENCE = "Transformers does not have the model, so nothing can judge its log-probs"
 _NO_KERNEL = "The model's attention has no kernel on a CPU"
-_DRAFT = "A draft changes no log-prob of the output"
+_DRAFT = "`check --engine` has not been run on a draft with this fault"
 _OWN_PROMPT = "It takes a kind of prompt that `check --engine` does not send"
 REASONS = {
     "mrope.triton-gptj": "A CPU's engine never takes that kernel",
@@ -67,6 +70,7 @@ REASONS = {
     "model.latent-width": _NO_REFERENCE,
     "config.xdrope": "Transformers lays the four axes out otherwise than the model's makers",
     "media.backend-token-types": _OWN_PROMPT,
+    "config.lost-sections": "The census compares its attention scores, and no kernel has a part",
     "rope.dynamic-table": "It only lowers the length that is admitted",
     "rope.short-table": "With it off, `rope.served-length` adds the same rows",
     "rope.shared-instance": "It takes two models in one process",

@@ -72,6 +72,16 @@ def not_a_number():
         return kernel(*args, **kwargs)
 
 
+def in_drafts_state():
+    """After a cache hit, the draft is handed the target's states in the wrong order."""
+
+    @wrapt.patch_function_wrapper("vllm.model_executor.models.glm4_moe_mtp", "Glm4MoeMTP.forward")
+    def reversed_states(forward, _, args, kwargs):
+        if 100 < kwargs["positions"][0] < 1000:
+            kwargs["hidden_states"] = kwargs["hidden_states"].flip(0)
+        return forward(*args, **kwargs)
+
+
 PLANTS = {
     each.__name__: each
     for each in (
@@ -81,5 +91,6 @@ PLANTS = {
         between_neighbours,
         at_the_edge_of_a_chunk,
         not_a_number,
+        in_drafts_state,
     )
 }

@@ -64,6 +64,13 @@ def test_a_planted_fault_is_found_at_its_step(name, planted):
     assert found["first_wrong"] in positions
 
 
+def test_a_fault_in_the_drafts_input_is_found_at_its_step(tmp_path):
+    (file,) = census.write_configs(tmp_path, [("Glm4MoeForCausalLM", "plain")]).values()
+    flags = ("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}')
+    found = Build().run({"draft": job(file, *flags, plant="in_drafts_state")})["draft"]["patched"]
+    assert (found["verdict"], found["step"]) == ("wrong", "draft after a cache hit")
+
+
 @pytest.fixture(scope="module")
 def sound(configs):
     pairs = itertools.product(FAMILIES, SETTINGS)

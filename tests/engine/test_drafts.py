@@ -40,3 +40,16 @@ def test_a_whole_draft_starts_in_strict_mode_and_one_that_lacks_a_matrix_does_no
     assert len(whole.get("tokens", ())) == 4, whole
     lacking = engine.run("audited_drafts.py", [kind, False], **variables)
     assert "loaded wrongly: nothing filled" in lacking.get("refused", ""), lacking
+
+
+def test_acceptance_is_the_same_after_a_sleep_and_a_reload(engine):
+    path = f"{SCRIPTS}:{ROOT / 'tests' / 'patches'}"
+    result = engine.run("sleeping.py", None, VLLM_ENABLE_V1_MULTIPROCESSING=0, PYTHONPATH=path)
+    assert result["after"] == result["before"] >= 0.95
+    assert result["said_by_then"] == []
+    # A second sleep, after which only the target is reloaded.
+    assert result["right"]
+    assert [("sleep" in each, "rope-shim check" in each) for each in result["said"]] == [
+        (True, False),
+        (False, True),
+    ]

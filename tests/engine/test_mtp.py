@@ -38,7 +38,7 @@ def test_each_of_two_mtp_layers_drafts_with_the_matrix(engine, tmp_path):
 
 def test_three_draft_tokens_compiled(engine, tmp_path):
     run = {"draft_tokens": 3, "options": {"enforce_eager": False}}
-    results = run_all(engine, tmp_path, {"three": run}, ROPE_SHIM_ENABLE="mtp.position-zero")
+    results = run_all(engine, tmp_path, {"three": run})
     assert results["three"]["compiled"]
     assert acceptance(results["three"]) >= 0.95
 

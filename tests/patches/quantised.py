@@ -9,6 +9,9 @@ from rope_shim.probing.fixtures import checkpoints
 GROUP = 128
 FP8 = torch.float8_e4m3fn
 _MATRIX = re.compile(r"(.*\.(self_attn|mlp)\..*_proj\w*)\.weight")
+_MATRIX_OR_JOINT = re.compile(
+    r"(.*\.(?:(?:self_attn|mlp)\..*_proj\w*|eh_proj|fc|input_proj|mtp_linear_proj\.0))\.weight"
+)
 
 
 def ones(*shape, dtype=torch.float32):
@@ -84,11 +87,20 @@ CONFIGS = {
 FORMATS = {each.__name__: each for each in CONFIGS}
 
 
-def stored_as(name, config, weights):
+def stored_as(name, config, weights, matrices=_MATRIX):
     store, stored = FORMATS[name], {}
     for key, weight in weights.items():
-        if layer := _MATRIX.fullmatch(key):
+        if layer := matrices.fullmatch(key):
             stored |= {f"{layer[1]}.{part}": each for part, each in store(*weight.shape).items()}
         else:
             stored[key] = weight
     return {**config, "quantization_config": CONFIGS[store]}, stored
+
+
+def with_joint_too(name, config, weights):
+    """As a quantiser leaves it that spared only the heads and the router."""
+    config, stored = stored_as(name, config, weights, _MATRIX_OR_JOINT)
+    settings = config["quantization_config"]
+    ignored = [each for each in settings.get("ignore", ()) if "eh_proj" not in each]
+    ignored = {"ignore": ignored} if "ignore" in settings else {}
+    return {**config, "quantization_config": {**settings, **ignored}}, stored

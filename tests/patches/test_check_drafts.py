@@ -37,6 +37,11 @@ def made(make):
         pytest.skip(str(reason))
 
 
+def verdict_of_sound(kind):
+    """Transformers 4 has no MTP model, and none knows Gemma 4's draft."""
+    return "unchecked" if kind == "gemma4" or (kind == "mtp" and IS_OLD) else "right"
+
+
 def of_family(name):
     both = made(FAMILIES[name])
     return Pair("mtp", both, both, next(name for name in both[1] if "o_proj" in name))
@@ -50,7 +55,7 @@ def judged(pair, folder, *flags):
 @pytest.mark.parametrize("kind", PAIRS)
 def test_a_whole_draft_is_right_and_one_that_lacks_a_matrix_is_wrong(kind, tmp_path):
     found = judged(made(PAIRS[kind]), tmp_path / "whole")
-    assert (found["patched"], found["mtp"]["patched"]) == ("right", []), found
+    assert (found["patched"], found["mtp"]["patched"]) == (verdict_of_sound(kind), []), found
     found = judged(PAIRS[kind]().lacking(), tmp_path / "lacking")
     assert (found["stock"], found["patched"]) == ("wrong", "wrong")
     assert "nothing filled" in faults(found) or "not initialized" in faults(found)
@@ -99,7 +104,7 @@ def test_stock_is_measured_too(tmp_path):
     pair = made(draft_pairs.mtp)
     pair.target[0]["quantization_config"] = checkpoints.int8()
     found = judged(pair, tmp_path)
-    assert (found["stock"], found["patched"]) == ("wrong", "right")
+    assert (found["stock"], found["patched"]) == ("wrong", verdict_of_sound("mtp"))
     assert found["mtp"]["stock"]
     assert "mtp.unquantised" in found["patches"]
 

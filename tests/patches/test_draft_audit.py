@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from rope_shim.core.errors import Refusal
 from rope_shim.harness import configs, models, speculating, world
 from rope_shim.harness.switches import switched, switched_off
-from rope_shim.patches.mtp import _complaints, _load_record
+from rope_shim.patches.mtp import _complaints, _load_record, _stored
 from rope_shim.probing import NotApplicable
 from rope_shim.probing.fixtures import checkpoints
 from tests.patches.conftest import requires
@@ -91,16 +91,14 @@ def test_floats_cast_to_integers_are_named_and_the_patch_prevents_it():
 
 
 def test_a_stray_shard_does_not_hide_the_stored_types(tmp_path):
-    from rope_shim.patches.mtp.unquantised import _stored_types
-
     save_file({"mtp.fc.weight": torch.zeros(1)}, tmp_path / "model.safetensors")
     (tmp_path / "left-over.safetensors").write_bytes(b"cut")
-    assert _stored_types(str(tmp_path), None) == {"mtp.fc.weight": "F32"}
+    model = SimpleNamespace(model=str(tmp_path), hf_config=SimpleNamespace(model_type=""))
+    spec = SimpleNamespace(method="draft_model", draft_model_config=model)
+    assert _stored.types_of(spec, None) == {"mtp.fc.weight": "F32"}
 
 
 def test_a_layer_that_is_really_quantised_stays_so():
-    from rope_shim.patches.mtp.unquantised import is_stored_plain
-
     types = {
         "mtp.fc.weight": "BF16",
         "mtp.layers.0.self_attn.q_proj.weight": "I8",
@@ -110,7 +108,7 @@ def test_a_layer_that_is_really_quantised_stays_so():
     }
     plain = ["model.fc", "model.layers.0.mlp.shared_expert.gate_up_proj"]
     quantised = ["model.layers.0.self_attn.qkv_proj", "model.layers.0.mlp.experts", ""]
-    assert [name for name in (*plain, *quantised) if is_stored_plain(name, types)] == plain
+    assert [name for name in (*plain, *quantised) if _stored.is_plain(name, types)] == plain
 
 
 def test_an_unused_weight_is_named_unless_its_whole_layer_is_left_out():

@@ -1,14 +1,20 @@
 """The state that is carried between draft steps, and the mask on position 0."""
 
+import ast
 import contextlib
 import inspect
+import re
+from pathlib import Path
 
 import pytest
 import torch
+import vllm
+from packaging.version import Version
 
-from rope_shim.compat import plugins
+from rope_shim.core import manifest
 from rope_shim.harness.stubs import replaced
-from rope_shim.harness.switches import switched
+from rope_shim.harness.switches import switched_off
+from rope_shim.patches.mtp import _masking
 from rope_shim.probing.fixtures import drafts
 from tests.patches import mtp_drafts
 from tests.patches.conftest import requires
@@ -16,6 +22,8 @@ from tests.patches.mtp_drafts import assert_close, model_module
 
 DEEPSEEK = ("deepseek_mtp", "DeepSeek")
 GLM = [("glm4_moe_mtp", "Glm4Moe"), ("glm4_moe_lite_mtp", "Glm4MoeLite")]
+MASK = r"positions.*== 0|fused_\w*(eh_norm|mtp_input\w*)\("
+HARMLESS = rf"self\.({'|'.join(_masking.BLOCKS)})[(\[]|positions\.shape|token_positions = "
 OCR = ("glm_ocr_mtp", "GlmOcr")
 
 
@@ -76,17 +84,10 @@ def test_glm_ocr_masks_position_0_wherever_it_is_in_a_flat_batch(positions, comp
     if compiled:
         mtp_drafts.compile_layers(predictor)
     positions, (_, embeddings, previous) = torch.tensor(positions), drafts.inputs()
-    logits, _ = drafts.draft_step(predictor, positions, embeddings, previous)
+    with switched_off("mtp.position-zero"):
+        logits, _ = drafts.draft_step(predictor, positions, embeddings, previous)
     masked = embeddings * (positions != 0)[:, None]
     assert_close(logits, drafts.expected(predictor, positions, masked, previous))
-
-
-@pytest.fixture
-def position_zero_on():
-    if plugins.installed(*plugins.ASCEND_WITH_COPIED_LAYER):
-        pytest.skip("vllm-ascend brings its own mask")
-    with switched(ROPE_SHIM_ENABLE="mtp.*"):
-        yield
 
 
 def assert_position_0_is_kept(predictor):
@@ -94,17 +95,38 @@ def assert_position_0_is_kept(predictor):
     assert_close(drafts.draft_step(predictor, *given)[0], drafts.expected(predictor, *given))
 
 
+@requires("mtp.position-zero")
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("family", [DEEPSEEK, *GLM], ids=lambda family: family[1])
-def test_the_opt_in_keeps_position_0(position_zero_on, family, compiled):
+@pytest.mark.parametrize("family", [DEEPSEEK, *GLM, OCR], ids=lambda family: family[1])
+def test_position_0_is_kept(family, compiled):
     predictor = build(*family)
     if compiled:
         mtp_drafts.compile_layers(predictor)
     assert_position_0_is_kept(predictor)
 
 
+@requires("mtp.position-zero")
+def test_every_layer_that_masks_is_hooked_and_uses_its_positions_in_no_other_way():
+    """By their text, since most of these need a GPU to be imported."""
+    hooks = manifest.builtin()["mtp.position-zero"].hooks
+    hooked = {hook.module for hook in hooks if hook.releases.contains(vllm.__version__)}
+    home, masking = Path(vllm.__file__).parent, set()
+    for file in home.rglob("*mtp.py"):
+        nodes = ast.walk(ast.parse(file.read_text()))
+        for forward in (each for each in nodes if getattr(each, "name", "") == "forward"):
+            lines = ast.unparse(forward).splitlines()[1:]
+            if any(re.search(MASK, line) for line in lines):
+                masking.add(".".join(file.relative_to(home.parent).with_suffix("").parts))
+                assert not [line for line in lines if re.match(r"\s*self\.\w+ =", line)]
+                uses = [line for line in lines if re.search(r"\bpositions\b", line)]
+                assert not [line for line in uses if not re.search(f"{MASK}|{HARMLESS}", line)]
+    unused = ("vllm.models.deepseek_v32",) * (Version(vllm.__version__) < Version("0.29"))
+    assert {each for each in masking if not each.startswith(unused)} == hooked
+
+
+@requires("mtp.position-zero")
 @pytest.mark.parametrize("vendor", ["nvidia", "amd"])
-def test_the_opt_in_reaches_the_gpu_drafts(position_zero_on, vendor):
+def test_position_0_is_kept_in_the_gpu_drafts(vendor):
     draft = mtp_drafts.gpu_draft(vendor, drafts.settings())
     with drafts.tiny_parts(**mtp_drafts.GPU_PARTS):
         assert_position_0_is_kept(draft.model)

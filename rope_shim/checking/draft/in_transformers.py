@@ -144,7 +144,7 @@ class Drafter(torch.nn.Module):  # type: ignore[misc]
                 states = torch.cat((states, output[-1:]))
 
     def _step(self, states: torch.Tensor, ids: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
-        """As its `forward_layer`, which older ones lack, and which takes a jump for a new prompt."""
+        """Its own `forward_layer` is new, and takes a jump in the positions for a new prompt."""
         mtp, embeddings = self.mtp, self.mtp.embed_tokens(ids)
         on_axes = where.expand(3, 1, -1) if getattr(mtp.rotary_emb, "mrope_section", 0) else where
         kind = mtp.config.layer_types[:1] if getattr(mtp, "has_per_layer_rope", False) else ()

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from rope_shim.compat import speculation
-from rope_shim.compat.signatures import arguments
 from rope_shim.core.swaps import Function, Target
 
 # A worker's attributes: the sample from before a sleep, and the one that means "still empty".
@@ -32,7 +31,7 @@ def follow(target: Target, *, keeps_buffers: bool = False) -> None:
 
     @target.wrap("Worker.sleep")
     def asleep(original: Function, worker: Any, *args: Any, **kwargs: Any) -> Any:
-        level = arguments(original, worker, *args, **kwargs).get("level")
+        level = next(iter(args), kwargs.get("level"))
         if level == 2 and speculation.draft_in(worker) is not None:
             if _BEFORE not in vars(worker):
                 vars(worker)[_BEFORE] = None if is_empty(worker) else _sample(worker)
@@ -44,7 +43,7 @@ def follow(target: Target, *, keeps_buffers: bool = False) -> None:
     @target.wrap("Worker.wake_up")
     def awake(original: Function, worker: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(worker, *args, **kwargs)
-        tags = arguments(original, worker, *args, **kwargs).get("tags")
+        tags = next(iter(args), kwargs.get("tags"))
         if tags is not None and "weights" not in tags:
             return result
         with torch.inference_mode():

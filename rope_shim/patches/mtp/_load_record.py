@@ -90,8 +90,9 @@ def _watch(load: Load, run: Callable[[], Any]) -> Any:
     before = {name: _address(each) for name, each in model.named_parameters()}
 
     def load_weights(weights: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-        with _Watcher(load, {address: name for name, address in before.items() if address}):
+        with _Watcher(load) as watcher:
             result = own(_named(load, weights), *args, **kwargs)
+        watcher.settle({address: name for name, address in before.items() if address})
         for name, each in model.named_parameters():  # swapped for another, or not to be watched
             if not before.get(name) or _address(each) != before[name]:
                 load.written[name].add((0, each.numel()))
@@ -110,7 +111,12 @@ def _watch(load: Load, run: Callable[[], Any]) -> Any:
 
 
 def _named(load: Load, weights: Iterable[Any]) -> Iterator[Any]:
-    for name, weight in weights:
+    remaining = iter(weights)
+    while True:
+        with torch._C.DisableTorchFunction():  # reading the files need not be watched
+            name, weight = next(remaining, (None, None))
+        if name is None:
+            return
         load.offered.append(name)
         setattr(weight, _NAME, name)
         yield name, weight
@@ -136,33 +142,44 @@ def _address(tensor: Any) -> int:
 
 
 class _Watcher(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, load: Load, names: dict[int, str]) -> None:
+    """It only takes notes while weights are copied, since Python then finds a cold cache."""
+
+    def __init__(self, load: Load) -> None:
         super().__init__()
-        self._load, self._names = load, names
+        self._load = load
+        self._writes: list[tuple[int, int, Any, int, Any, Any]] = []
 
     def __torch_function__(
         self, function: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         operation = getattr(function, "__name__", "")
-        if operation not in _ONLY_LOOKING:
-            for each in args[0] if args and isinstance(args[0], (list, tuple)) else args:
-                if name := getattr(each, _NAME, None):
-                    self._load.used.add(name)
-            if operation in _WRITING and isinstance(args[0], torch.Tensor):
-                self._note(args[0], args[-1] if operation == "__setitem__" else args[1])
+        if operation in _ONLY_LOOKING:
+            return function(*args, **kwargs) if kwargs else function(*args)
+        for each in args[0] if args and isinstance(args[0], (list, tuple)) else args:
+            if name := getattr(each, _NAME, None):
+                self._load.used.add(name)
+        if operation in _WRITING and isinstance(place := args[0], torch.Tensor):
+            value = args[-1] if operation == "__setitem__" else args[1]
+            step = place.stride(0) if place.ndim == 3 else 0
+            where = _address(place), place.storage_offset(), place.shape, step
+            self._writes.append((*where, place.dtype, getattr(value, "dtype", None)))
         return function(*args, **kwargs or {})
 
-    def _note(self, place: Any, value: Any) -> None:
-        if name := self._names.get(_address(place)):
-            parts = place.unbind() if place.ndim == 3 else [place]  # padding may part the experts
-            self._load.written[name] |= {(each.storage_offset(), each.numel()) for each in parts}
-            is_matrix = torch.is_tensor(value) and "scale" not in name and place.ndim > 1
-            if is_matrix and _is_wide_float(value) and not _is_wide_float(place):
+    def settle(self, names: dict[int, str]) -> None:
+        """`names` are the parameters', by address."""
+        for address, offset, shape, step, held, given in self._writes:
+            if not (name := names.get(address)):
+                continue
+            count = shape[0] if step else 1  # padding may part the experts
+            size = shape.numel() // max(count, 1)
+            self._load.written[name] |= {(offset + n * step, size) for n in range(count)}
+            is_matrix = "scale" not in name and len(shape) > 1
+            if is_matrix and _is_wide_float(given) and not _is_wide_float(held):
                 self._load.narrowed.add(name)
 
 
-def _is_wide_float(tensor: Any) -> bool:
-    return bool(tensor.is_floating_point() and tensor.element_size() > 1)
+def _is_wide_float(dtype: Any) -> bool:
+    return isinstance(dtype, torch.dtype) and dtype.is_floating_point and dtype.itemsize > 1
 
 
 def differ(first: Any, second: Any) -> bool:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rope_shim.compat import speculation
 from rope_shim.compat.signatures import accepted
+from rope_shim.core.swaps import Function
 
 Types = Mapping[str, str]  # by the weight's name, as safetensors spells them
 
@@ -64,6 +66,15 @@ def is_plain(prefix: str, types: Types) -> bool:
     return _are_floats(names_of(prefix, types) or list(types), types)
 
 
+def name_if_quantised(prefix: str, types: Types) -> str | None:
+    """The checkpoint's name for the layer, or for its first part. A list of layers goes by that."""
+    names = names_of(prefix, types)
+    if not names or any(each.endswith(".weight") and types[each] in _FLOATS for each in names):
+        return None
+    path, experts, _ = names[0].rpartition(".")[0].partition(".experts")
+    return path + experts
+
+
 def has_plain_head(types: Types) -> bool:
     return _are_floats(list(filter(_HEAD.search, types)), types)
 
@@ -81,3 +92,27 @@ def names_of(prefix: str, types: Types) -> list[str]:
 
 def _are_floats(names: list[str], types: Types) -> bool:
     return bool(names) and all(types[name] in _FLOATS and "scale" not in name for name in names)
+
+
+def is_quantising(method: Any) -> bool:
+    return method is not None and "Unquantized" not in type(method).__name__
+
+
+@contextmanager
+def choosing(quant: Any, choose: Function) -> Iterator[None]:
+    """Has `choose(stock, layer, prefix)` give each layer its method, where `stock` is vLLM's way.
+
+    On the class, because some drafts make a quantisation config of their own.
+    """
+    quant_class = type(quant)
+    stock, is_its_own = quant_class.get_quant_method, "get_quant_method" in vars(quant_class)
+    quant_class.get_quant_method = lambda config, layer, prefix="": choose(
+        partial(stock, config), layer, prefix
+    )
+    try:
+        yield
+    finally:
+        if is_its_own:
+            quant_class.get_quant_method = stock
+        else:
+            del quant_class.get_quant_method

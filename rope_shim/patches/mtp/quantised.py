@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ from rope_shim.patches.mtp import _stored
 
 # What joins the embedding to the state. vLLM builds it plain, whatever the checkpoint holds.
 _JOINTS = ("eh_proj", "fc", "input_proj", "mtp_linear_proj")
-_is_due: ContextVar[Callable[[str], bool] | None] = ContextVar("joints to quantise", default=None)
+_is_due: ContextVar[Callable[[str], Any] | None] = ContextVar("joints to quantise", default=None)
 
 
 def apply(target: Target) -> None:
@@ -30,11 +32,18 @@ def apply(target: Target) -> None:
         spec = speculation.of_draft(call["model_config"], config)
         if spec is None or speculation.is_whole_model(spec):
             return original(loader, *args, **kwargs)
-        quant, is_due = config.quant_config, None
+        quant, types = config.quant_config, {}
         with tolerated(target.patch_id, "find the draft's quantisation"):
             quant = _own_quantisation(spec, config)
-            is_due = _test_for_joints(spec, loader) if quant else None
-        with _using(target, quant, config), holding(_is_due, is_due):
+            if quant and speculation.is_mtp(spec) and _stored.is_quantised(spec):
+                types = _stored.types_of(spec, loader)
+        with ExitStack() as stack:
+            stack.enter_context(_using(target, quant, config))
+            if types:
+                stack.enter_context(_stored.choosing(quant, partial(_method, target, types)))
+                stack.enter_context(holding(_is_due, lambda p: _stored.name_if_quantised(p, types)))
+            elif quant and speculation.is_mtp(spec) and _is_asked_for(spec):
+                stack.enter_context(holding(_is_due, bool))
             return original(loader, *args, **kwargs)
 
     @target.wrap("initialize_model")
@@ -49,27 +58,48 @@ def apply(target: Target) -> None:
         return draft
 
 
+def apply_to_loader(target: Target) -> None:
+    @target.wrap("DefaultModelLoader.get_all_weights")
+    def without_order(original: Function, loader: Any, model_config: Any, model: Any) -> Any:
+        """GPTQ stores an order even if it is the usual one. vLLM then drops it, but for a draft."""
+        weights = original(loader, model_config, model)
+        stored = getattr(model_config.hf_config, "quantization_config", None)
+        is_in_order = isinstance(stored, dict) and stored.get("desc_act") is False
+        if not (is_in_order and speculation.of_draft(model_config)):
+            return weights
+        if any(name.endswith("g_idx") for name, _ in model.named_parameters()):
+            return weights
+        return (each for each in weights if not each[0].endswith(".g_idx"))
+
+
 def _own_quantisation(spec: Any, config: Any) -> Any:
     """vLLM hands the draft its target's."""
     draft, served = spec.draft_model_config, spec.target_model_config
     held = config.quant_config and config.quant_config.get_name()
-    if draft.quantization in (served.quantization, held):
+    is_beside, is_stored = speculation.shares_checkpoint(spec), _stored.is_quantised(spec)
+    if draft.quantization in (served.quantization, held) or (is_beside and is_stored):
         return config.quant_config
-    if draft.quantization:
-        return config._get_quantization_config(draft, config.load_config)
-    # A plain draft of its own. Only a target that is quantised on loading has a method for it.
-    is_apart = not speculation.shares_checkpoint(spec) and _stored.is_quantised(spec)
-    return None if is_apart else config.quant_config
+    if not draft.quantization:  # only a target that is quantised on loading has a method for it
+        return None if is_stored else config.quant_config
+    draft = copy.copy(draft)
+    draft.hf_overrides = {}  # a draft's are a function, which vLLM refuses here
+    return config._get_quantization_config(draft, config.load_config)
 
 
-def _test_for_joints(spec: Any, loader: Any) -> Callable[[str], bool] | None:
-    if not speculation.is_mtp(spec):
-        return None
-    if not _stored.is_quantised(spec):
-        is_asked = spec.quantization not in (None, spec.target_model_config.quantization)
-        return lambda path: is_asked
-    types = _stored.types_of(spec, loader)
-    return lambda path: bool(_stored.names_of(path, types)) and not _stored.is_plain(path, types)
+def _is_asked_for(spec: Any) -> bool:
+    is_another = spec.quantization not in (None, spec.target_model_config.quantization)
+    return is_another and not _stored.is_quantised(spec)
+
+
+def _method(target: Target, types: _stored.Types, stock: Function, layer: Any, prefix: str) -> Any:
+    """A list of the layers that are quantised misses those that vLLM calls by other names."""
+    method = stock(layer, prefix)
+    if _stored.is_quantising(method) or not (name := _stored.name_if_quantised(prefix, types)):
+        return method
+    if not _stored.is_quantising(by_its_name := stock(layer, name)):
+        return method
+    target.acted(changes_keys=False)
+    return by_its_name
 
 
 @contextmanager

@@ -6,8 +6,8 @@ The checkpoint's own types settle all of them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from rope_shim.compat import features, speculation
@@ -28,7 +28,7 @@ def apply(target: Target) -> None:
                 types = _stored.types_of(spec, loader)
         if not types:
             return original(loader, *args, **kwargs)
-        with _choosing_by(target, type(quant), types):
+        with _stored.choosing(quant, partial(_method, target, types)):
             return original(loader, *args, **kwargs)
 
 
@@ -40,43 +40,21 @@ def _for_plain_experts(layer: Any) -> Any:
     return UnquantizedFusedMoEMethod(layer.moe_config)
 
 
-def _is_quantising(method: Any) -> bool:
-    return method is not None and "Unquantized" not in type(method).__name__
-
-
-@contextmanager
-def _choosing_by(target: Target, quant_class: Any, types: _stored.Types) -> Iterator[None]:
-    """On the class, because some drafts make a quantisation config of their own."""
+def _method(target: Target, types: _stored.Types, stock: Function, layer: Any, prefix: str) -> Any:
     from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMethod
     from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
-    stock, is_its_own = quant_class.get_quant_method, "get_quant_method" in vars(quant_class)
-
-    def get_quant_method(quant: Any, layer: Any, prefix: str = "") -> Any:
-        is_linear = isinstance(layer, LinearBase)
-        is_experts = any(word in type(layer).__name__ for word in ("MoE", "Experts"))
-        if isinstance(layer, ParallelLMHead) and _stored.has_plain_head(types):
-            with suppress(Exception):
-                if not _is_quantising(method := stock(quant, layer, prefix)):
-                    return method
-            target.acted(changes_keys=False)
-            return None
-        if not ((is_linear or is_experts) and _stored.is_plain(prefix, types)):
-            return stock(quant, layer, prefix)
-        with suppress(Exception):  # it may refuse a list that names half of a fused layer
-            method = stock(quant, layer, prefix)
-            if "Unquantized" in type(method).__name__:
-                return method
-            if method is None and features.experts_default_to_unquantised():
-                return None
-        target.acted(changes_keys=False)
-        return UnquantizedLinearMethod() if is_linear else _for_plain_experts(layer)
-
-    quant_class.get_quant_method = get_quant_method
-    try:
-        yield
-    finally:
-        if is_its_own:
-            quant_class.get_quant_method = stock
-        else:
-            del quant_class.get_quant_method
+    is_linear, is_head = isinstance(layer, LinearBase), isinstance(layer, ParallelLMHead)
+    is_experts = any(word in type(layer).__name__ for word in ("MoE", "Experts"))
+    is_plain = _stored.has_plain_head(types) if is_head else _stored.is_plain(prefix, types)
+    if not ((is_linear or is_experts or is_head) and is_plain):
+        return stock(layer, prefix)
+    with suppress(Exception):  # it may refuse a list that names half of a fused layer
+        method = stock(layer, prefix)
+        has_default = is_head or features.experts_default_to_unquantised()
+        if not _stored.is_quantising(method) and (method or has_default):
+            return method
+    target.acted(changes_keys=False)
+    if is_head:
+        return None
+    return UnquantizedLinearMethod() if is_linear else _for_plain_experts(layer)

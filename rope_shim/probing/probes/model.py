@@ -6,7 +6,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from rope_shim.compat import features, plugins
+from rope_shim.compat.get_rope import private_cache
 from rope_shim.compat.signatures import mentions
+from rope_shim.core.packages import locate
 from rope_shim.harness import models, vendors, world
 from rope_shim.harness.stubs import replaced
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm, reference
@@ -185,10 +187,12 @@ def config_subscript() -> Finding:
 
 @in_vllm()
 def float_width() -> Finding:
-    spec = Spec(64, 2048, {"partial_rotary_factor": 0.5})
-    config = layers.config(Spec(64, 2048), partial_rotary_factor=0.5, intermediate_size=8)
-    config.hidden_act, config.mlp_bias = "silu", False
-    layer = layers.build("bamba", "BambaAttentionDecoderLayer", config, layer_idx=0)
+    """By Bamba's text, since its module needs kernels to be imported."""
+    found = locate("vllm.model_executor.models.bamba")
+    if not (found and "= self.head_dim * config.partial" in found.read_text()):
+        raise NotApplicable("this release's Bamba does not work out such a width")
+    with private_cache():
+        rope = features.rotary_module().get_rope(64, 64 * 0.5, 2048, 10000)
     with defect_if_raises(TypeError):
-        models.turn(layer.rotary_emb, world.spread_positions(2048, 2), world.noise(2, 1, 64))
-    return ropes.measure(layer.rotary_emb, spec)
+        models.turn(rope, world.spread_positions(2048, 2), world.noise(2, 1, 64))
+    return ropes.measure(rope, Spec(64, 2048, {"partial_rotary_factor": 0.5}))

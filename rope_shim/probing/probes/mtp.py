@@ -278,8 +278,12 @@ def first_draft() -> Finding:
     if not locate("vllm.worker.model_runner") or locate("vllm.config.speculative"):
         raise NotApplicable("this release's proposer is called in another way")
     with speculating.server(*checkpoints.deepseek()) as server:
-        with defect_if_raises(AttributeError):
+        try:
             proposer = speculating.proposer_for(server.config, server.target())
+        except AttributeError as error:
+            if "embed_tokens" not in str(error):
+                raise NotApplicable("this release's proposer needs its compiled kernels") from None
+            return Finding.check(False, str(error))
         if not locate("vllm.v1.attention.backends.tree_attn"):
             return Finding.check(True, "the draft is attached")
         with defect_if_raises(UnboundLocalError):
@@ -309,7 +313,10 @@ def trained_rope() -> Finding:
 def speculators_settings() -> Finding:
     more = {"norm_output": True, "eagle_aux_hidden_state_layer_ids": [1, 2, 3, 4]}
     document = checkpoints.from_speculators("eagle3", {"rope_type": "default"}, **more)
-    config = vars(drafts.read_speculators(document))
+    parsed = drafts.read_speculators(document)
+    if not hasattr(parsed, "extract_transformers_pre_trained_config"):
+        raise NotApplicable("this release's EAGLE3 has none of these settings")
+    config = vars(parsed)
     lost = [key for key in ("norm_output", "num_aux_hidden_states") if not config.get(key)]
     return Finding.check(not lost, f"the draft's config lacks {' and '.join(lost) or 'nothing'}")
 

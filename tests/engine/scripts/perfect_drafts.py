@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -50,11 +51,13 @@ def quantised():
     return config, weights, {"language_model_only": True}, 3
 
 
-def ernie():
+def ernie(layers=1):
     """The final norm flips half the signs, and the head flips them back."""
     config, weights = checkpoints.ernie()
-    config.update(moe_intermediate_size=WIDTH, moe_layer_start_index=5, moe_layer_end_index=5)
-    weights.update(filled(under("model.layers.0", ATTENTION, MLP, NORMS)))
+    config.update(moe_intermediate_size=WIDTH, moe_layer_start_index=99, moe_layer_end_index=99)
+    config.update(num_hidden_layers=layers)
+    for number in range(layers):
+        weights.update(filled(under(f"model.layers.{number}", ATTENTION, MLP, NORMS)))
     weights = perfect(weights, 1, "model.embed_tokens.weight", "model.mtp_linear_proj.0.weight")
     weights["model.norm.weight"][::2] *= -1
     weights["lm_head.weight"][:, ::2] *= -1
@@ -68,27 +71,39 @@ def to_the_last_token():
     return config, weights, {"language_model_only": True}, 256 - 20
 
 
-def run(config, weights, options, prompt_length):
-    from vllm import LLM, SamplingParams
-    from vllm.model_executor.layers.rotary_embedding import _ROPE_DICT
+@contextmanager
+def started(config, weights, options, draft_tokens=1):
+    from vllm import LLM
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
         save_file(weights, Path(folder, "model.safetensors"))
-        speculative = {"method": "mtp", "num_speculative_tokens": 1}
+        speculative = {"method": "mtp", "num_speculative_tokens": draft_tokens}
         options = {**DEFAULTS, "enable_prefix_caching": False, **options}
-        llm = LLM(folder, **options, speculative_config=speculative, kv_cache_memory_bytes=2**25)
+        options.update({"speculative_config": speculative} if draft_tokens else {})
+        yield LLM(folder, **options, kv_cache_memory_bytes=2**26)
+
+
+def ask(llm, prompt_length, count=20):
+    from vllm import SamplingParams
+    from vllm.model_executor.layers.rotary_embedding import _ROPE_DICT
+
     before = draft_counts(llm)
-    sampling = SamplingParams(temperature=0, max_tokens=20, ignore_eos=True, detokenize=False)
+    sampling = SamplingParams(temperature=0, max_tokens=count, ignore_eos=True, detokenize=False)
     (output,) = llm.generate({"prompt_token_ids": [5] * prompt_length}, sampling, use_tqdm=False)
     drafted, accepted = (new - old for new, old in zip(draft_counts(llm), before))
     tokens = list(output.outputs[0].token_ids)
     return {
         "tokens": tokens,
-        "text is right": tokens == [(5 + STRIDE * n) % WIDTH for n in range(1, 21)],
+        "text is right": tokens == [(5 + STRIDE * n) % WIDTH for n in range(1, count + 1)],
         "acceptance": accepted / max(drafted, 1),
         "rows": [len(rope.cos_sin_cache) for rope in _ROPE_DICT.values()],
     }
+
+
+def run(config, weights, options, prompt_length):
+    with started(config, weights, options) as llm:
+        return ask(llm, prompt_length)
 
 
 if __name__ == "__main__":

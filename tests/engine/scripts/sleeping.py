@@ -1,0 +1,37 @@
+"""Takes a draft that is always right through what an RL stack does, and says what was logged."""
+
+import json
+import logging
+
+from perfect_drafts import ask, qwen, started
+
+from rope_shim.compat import speculation
+
+
+def sleep(worker):
+    """A CPU's worker only pretends to, so its weights are discarded here as a GPU's would be."""
+    worker.sleep(level=2)
+    for model in (worker.model_runner.get_model(), speculation.draft_in(worker)):
+        for parameter in model.parameters() if model is not None else ():
+            parameter.data.fill_(-1)
+    worker.wake_up()
+
+
+def reload_target_alone(worker):
+    worker.model_runner.reload_weights()
+
+
+if __name__ == "__main__":
+    said, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: said.append(record.getMessage())
+    logging.getLogger("rope_shim").addHandler(handler)
+    with started(*qwen(), {"language_model_only": True}) as llm:
+        result = {"before": ask(llm, 3)["acceptance"]}
+        llm.collective_rpc(sleep)
+        llm.collective_rpc("reload_weights")
+        result.update(after=ask(llm, 3)["acceptance"], said_by_then=list(said))
+        llm.collective_rpc(sleep)
+        llm.collective_rpc(reload_target_alone)
+        answers = [ask(llm, 3, 80) for _ in range(18)]
+    result.update(right=all(each["text is right"] for each in answers), said=said)
+    print("RESULT", json.dumps(result), flush=True)

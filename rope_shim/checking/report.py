@@ -22,7 +22,7 @@ from rope_shim.checking.scores import memory, trainers
 from rope_shim.checking.scores.comparison import ModelComparison
 from rope_shim.checking.scores.miniature import Miniature, Refused
 from rope_shim.checking.towers.comparison import TowerComparison
-from rope_shim.compat import features
+from rope_shim.compat import features, plugins
 from rope_shim.core.errors import describe_whole
 from rope_shim.harness import vendors, world
 
@@ -72,8 +72,8 @@ def judge(miniature: Miniature, progress: Progress) -> dict[str, Any]:
     with suppress(NotCompared, blame.RopeFailure):
         saved = memory.bytes_saved(miniature) if memory.CUTTER in found.acted else 0
 
-    stock = _with(found.stock, draft.stock if draft else Draft())
-    patched = _with(found.patched, draft.patched if draft else Draft())
+    stock = _as_served(_with(found.stock, draft.stock if draft else Draft()))
+    patched = _as_served(_with(found.patched, draft.patched if draft else Draft()))
     sides = {"stock": stock, "patched": patched}
     tower_kind = tower.kind if tower and found.patched.ropes else None
     on_stock = [each for each in stock.unchecked if each not in patched.unchecked]
@@ -143,6 +143,14 @@ def _with(target: Result, part: Draft | Result) -> Result:
         unchecked=target.unchecked + part.unchecked,
         left_out=target.left_out + part.left_out,
     )
+
+
+def _as_served(result: Result) -> Result:
+    """What is right or wrong with vLLM's own model says nothing of a plugin's."""
+    for name in (each for each in plugins.WITH_OWN_MODELS if plugins.installed(each, "")):
+        why = f"the model that {name} serves, which may not be vLLM's"
+        return replace(result, faults=(), unchecked=(why, *result.unchecked))
+    return result
 
 
 def _never_run(model: Model, has_draft: bool, tried_tower: str | None) -> Iterator[str]:

@@ -152,6 +152,8 @@ def transformers_has_rope_parameters() -> bool:
 
 def config_has_rope_parameters() -> bool:
     """From 0.12 vLLM's models read that, whichever transformers is installed."""
+    if "vllm" not in sys.modules:  # optimum, by itself
+        return False
     from vllm.transformers_utils import config
 
     return hasattr(config, "patch_rope_parameters")

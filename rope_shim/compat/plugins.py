@@ -14,6 +14,8 @@ ASCEND_WITH_NORMED_STATE = ("vllm_ascend", ">=0.23")
 RBLN = ("vllm_rbln", "")
 KUNLUN = ("vllm_kunlun", "")
 METAX = ("vllm_metax", "")
+# Their models are their own, and ask vLLM for no rope.
+WITH_OWN_MODELS = ("vllm_metal", "vllm_spyre", "vllm_neuron", "tpu_inference")
 
 
 def installed(name: str, releases: str) -> bool:

@@ -113,6 +113,8 @@ class Backend(ABC):
             table = value[:, :width].contiguous()
             want = [rotate(table, each, head_size, neox) for each in (query, key)]
             got = self.launch(table, query, key, head_size, neox)
+            # An accelerator queues its kernels, and may report a refusal only at a later call.
+            getattr(getattr(torch, device.type, None), "synchronize", bool)()
             tolerance = max(8 * torch.finfo(dtype).eps, 1e-4)
             error = float((torch.cat(got, dim=1).float() - torch.cat(want, dim=1)).abs().max())
             if error <= tolerance:

@@ -51,6 +51,16 @@ def standing_in(owners: Iterable[Any], parts: Mapping[str, Any]) -> Iterator[Non
         yield
 
 
+@contextmanager
+def left_out(*functions: Function) -> Iterator[None]:
+    """The library's own code for each then does nothing, while whatever wraps it still runs."""
+    with ExitStack() as stack:
+        for each in map(inspect.unwrap, functions):
+            stack.callback(setattr, each, "__code__", own := each.__code__)
+            each.__code__ = (lambda *_, **__: None).__code__.replace(co_freevars=own.co_freevars)
+        yield
+
+
 def loaded(pattern: str) -> list[ModuleType]:
     """The modules whose names begin so."""
     begins = re.compile(pattern).match

@@ -9,6 +9,7 @@ from tests.matrix.row import Row
 
 STANDIN = environments.ROOT / "tests" / "standins" / "ascend"
 RELEASES = ["0.9.1", "0.11.0", "0.13.0", "0.18.0", "0.23.0", "0.26.0rc1", "0.35.0rc1"]
+TRITON = "-triton"  # as a real 910B has. The vendor's kernels then run under the interpreter
 WITH_OWN_MTP_LAYER = RELEASES[:2]
 
 
@@ -22,6 +23,10 @@ class AscendRow(Row):
     @property
     def kind(self):
         return self.chip
+
+    @property
+    def has_triton(self):
+        return self.chip.endswith(TRITON)
 
     @property
     def name(self):
@@ -39,7 +44,8 @@ class AscendRow(Row):
     def variables(self):
         return {
             "PYTHONPATH": f"{STANDIN}:{self.package}",
-            "STANDIN_NPU_CHIP": self.chip,
+            "STANDIN_NPU_CHIP": self.chip.removesuffix(TRITON),
+            **({"STANDIN_NPU_TRITON": "1", "TRITON_INTERPRET": "1"} if self.has_triton else {}),
             "VLLM_PLUGINS": "ascend_standin",
             "VLLM_TARGET_DEVICE": "empty",
         }
@@ -65,6 +71,9 @@ class AscendRow(Row):
     def expects(self, patch):
         on_310p = self.chip == "310P"
         by_condition = {"if built for the 310P": on_310p, "unless built for the 310P": not on_310p}
+        by_condition["with Triton"] = self.has_triton
+        if patch.id == "ascend.indexer-pairing" and self.has_triton:
+            return False
         suits_chip = by_condition.get(patch.condition, True)
         if patch.id == "mtp.recycle-deepseek" and self.ascend in WITH_OWN_MTP_LAYER:
             return False
@@ -77,3 +86,4 @@ ASCEND_ROWS = [
     for release in RELEASES
     if (release, chip) != ("0.9.1", "310P")  # it does not run on that chip
 ]
+ASCEND_ROWS += [AscendRow(each.partition("rc")[0], each, f"A2{TRITON}") for each in RELEASES[3:]]

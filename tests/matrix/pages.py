@@ -18,7 +18,7 @@ TABLE_START, TABLE_END = "<!-- `make docs` writes this table. -->", "<!-- End of
 # By each kind of row, what stands before its release in a table.
 VENDORS = {
     "vLLM": {"vllm": ""},
-    "Ascend": {"A2": "910B ", "310P": "310P "},
+    "Ascend": {"A2": "910B ", "310P": "310P ", "A2-triton": "910B with Triton "},
     "Gaudi": {
         **{f"gaudi-{line}": f"{line} " for line in ("official", "fork", "plugin")},
         "optimum-habana": "optimum-habana ",

@@ -15,8 +15,8 @@ from rope_shim.compat import rbln
 from rope_shim.compat.signatures import accepts
 from rope_shim.core.packages import locate
 from rope_shim.harness.switches import switched
-from rope_shim.probing import reference
-from rope_shim.probing.fixtures import optimum_rbln
+from rope_shim.probing import NotApplicable, reference
+from rope_shim.probing.fixtures import optimum_rbln, saved_by_5
 from tests.vendors.states import needs
 
 ARCH = rbln.architecture()
@@ -264,3 +264,14 @@ def test_each_prompt_of_a_batch_gets_the_positions_it_would_get_alone(family):
     alone = torch.cat([positions_of([ids], *grids) for ids, *grids in prompts], dim=1)
     ids, images, videos = zip(*prompts)
     assert positions_of(ids, sum(images, []), sum(videos, [])).equal(alone)  # noqa: RUF017
+
+
+def test_a_config_that_optimum_does_not_load_is_read_as_before():
+    import optimum.rbln.modeling  # noqa: F401
+    from transformers import AutoModelForCausalLM
+
+    try:
+        found = saved_by_5.measure(AutoModelForCausalLM.from_pretrained)
+    except NotApplicable as reason:
+        pytest.skip(str(reason))
+    assert found.detail == "it has a theta of 10,000 and a factor of 1"

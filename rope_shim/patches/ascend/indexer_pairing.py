@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -45,13 +46,17 @@ def _right_op(impl: Any) -> str:
 
 
 def _paired(original: Function, impl: Any, *args: Any, **kwargs: Any) -> Any:
+    return _with_op(inspect.unwrap(original), _right_op(impl))(impl, *args, **kwargs)
+
+
+@cache
+def _with_op(method: Any, op: str) -> Function:
     """The attention around it uses the same ops rightly, so only this method sees the change."""
-    method = inspect.unwrap(original)
     names = {**method.__globals__}
-    names["torch_npu"] = _OnePairing(names["torch_npu"], _right_op(impl))
+    names["torch_npu"] = _OnePairing(names["torch_npu"], op)
     copy = FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)
     copy.__kwdefaults__ = method.__kwdefaults__
-    return copy(impl, *args, **kwargs)
+    return copy
 
 
 def _noting(target: Target, methods: list[Function]) -> Function:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import torch
 
-from rope_shim.compat.ascend import has_shared_buffer, is_310p
+from rope_shim.compat.ascend import has_shared_buffer, has_triton, is_310p
 from rope_shim.compat.serving import current_config
 from rope_shim.compat.signatures import mentions
 from rope_shim.harness import world
@@ -30,6 +30,17 @@ def mrope_310p() -> Finding:
 def rope_910b() -> Finding:
     ascend.require_chip(on_310p=False)
     return ascend.worst(ascend.faults_910b(), limit=0.02)
+
+
+def triton_width() -> Finding:
+    ascend.require_chip(on_310p=False)
+    with ascend.fresh_worker() as ops:
+        if not (has_triton(ops) and hasattr(ops, "rope_forward_triton")):
+            raise NotApplicable("this install has no Triton kernel for plain RoPE")
+    shapes = ((96, 96, True), (128, 80, False))
+    run = partial(ascend.run_plain, dtype=torch.bfloat16)
+    cases = {f"{w} of {h}": partial(run, head=h, width=w, neox=neox) for h, w, neox in shapes}
+    return ascend.worst({**cases}, limit=0.02)
 
 
 def mrope_gptj() -> Finding:

@@ -15,10 +15,10 @@ from rope_shim.compat import features
 from rope_shim.compat.gaudi import runner_builds_mrope_positions
 from rope_shim.core.errors import ShimError
 from rope_shim.core.packages import locate
-from rope_shim.harness import world
+from rope_shim.harness import stubs, world
 from rope_shim.harness.stubs import replaced
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, in_vllm, reference
-from rope_shim.probing.fixtures import gaudi, optimum_habana
+from rope_shim.probing.fixtures import gaudi, optimum_habana, saved_by_5
 from rope_shim.probing.reference.scaling import Spec
 
 
@@ -185,3 +185,13 @@ def optimum_precision() -> Finding:
     return Finding.measured(
         optimum_habana.error(optimum_habana.config(), 1024, dtype=torch.bfloat16)
     )
+
+
+def optimum_spelling() -> Finding:
+    from optimum.habana.transformers import modeling_utils
+    from transformers import AutoConfig
+
+    # Its own steps would change transformers for the probes that follow.
+    with stubs.left_out(modeling_utils.adapt_transformers_to_gaudi):
+        modeling_utils.adapt_transformers_to_gaudi()
+    return saved_by_5.measure(lambda path: SimpleNamespace(config=AutoConfig.from_pretrained(path)))

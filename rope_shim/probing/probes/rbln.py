@@ -11,7 +11,7 @@ import torch
 from rope_shim.compat import rbln
 from rope_shim.core.packages import locate
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, reference
-from rope_shim.probing.fixtures import optimum_rbln
+from rope_shim.probing.fixtures import optimum_rbln, saved_by_5
 
 
 def rotary_tensor() -> Finding:
@@ -111,3 +111,9 @@ def mrope_grids() -> Finding:
     with defect_if_raises(IndexError, StopIteration, RuntimeError):
         model._preprocess_prefill(ids, torch.ones_like(ids), image_grid_thw=grids)
     return Finding.check(seen == [[1, 1, 1, 2, 2, 2], [1, 1, 2, 2, 3, 3]], f"heights {seen}")
+
+
+def config_spelling() -> Finding:
+    from optimum.rbln import RBLNLlamaForCausalLM
+
+    return saved_by_5.measure(RBLNLlamaForCausalLM.get_pytorch_model)

@@ -6,15 +6,19 @@ import logging
 from perfect_drafts import ask, qwen, started
 
 from rope_shim.compat import speculation
+from rope_shim.harness.stubs import left_out
 
 
 def sleep(worker):
-    """A CPU's worker only pretends to, so its weights are discarded here as a GPU's would be."""
-    worker.sleep(level=2)
-    for model in (worker.model_runner.get_model(), speculation.draft_in(worker)):
-        for parameter in model.parameters() if model is not None else ():
-            parameter.data.fill_(-1)
-    worker.wake_up()
+    """A CPU's worker cannot. So a GPU's methods are called, with this for their device's steps."""
+    from vllm.v1.worker.gpu_worker import Worker
+
+    with left_out(Worker.sleep, Worker.wake_up):
+        Worker.sleep(worker, level=2)
+        for model in (worker.model_runner.get_model(), speculation.draft_in(worker)):
+            for parameter in model.parameters():
+                parameter.data.fill_(-1)
+        Worker.wake_up(worker)
 
 
 def reload_target_alone(worker):

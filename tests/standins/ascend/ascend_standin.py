@@ -22,7 +22,9 @@ def register():
         (root,) = importlib.util.find_spec("vllm_ascend").submodule_search_locations
         ops = sys.modules["vllm_ascend.ops"] = types.ModuleType("vllm_ascend.ops")
         ops.__path__ = [os.path.join(root, "ops")]
-        wrapt.register_post_import_hook(_hide_triton, "vllm.triton_utils")
+        triton = _interpret_triton if os.environ.get("STANDIN_NPU_TRITON") else _hide_triton
+        wrapt.register_post_import_hook(triton, "vllm.triton_utils")
+        wrapt.register_post_import_hook(_count_cores, "vllm_ascend.ops.triton.triton_utils")
         wrapt.register_post_import_hook(_register_rope_op, "vllm_ascend.ops.rotary_embedding")
         wrapt.register_post_import_hook(
             _run_310p_op_on_cpu, "vllm_ascend._310p.ops.rotary_embedding"
@@ -33,6 +35,18 @@ def register():
 def _hide_triton(module):
     """The vendor's kernels need its own build of Triton, and it has a path for having none."""
     module.HAS_TRITON = False
+
+
+def _interpret_triton(module):
+    """Ascend's own build has three more functions, which the plain rope kernels do not call."""
+    for name in ("insert_slice", "extract_slice", "get_element"):
+        setattr(module.tl, name, NotImplemented)
+
+
+def _count_cores(module):
+    """A worker asks the chip."""
+    module._NUM_AICORE = module._NUM_VECTORCORE = 2
+    module._UB_SIZE_BYTES = 192 * 1024
 
 
 def _register_rope_op(module):

@@ -1,0 +1,24 @@
+"""Has optimum-rbln, beside transformers 4, read a config that transformers 5 has saved."""
+
+from __future__ import annotations
+
+import importlib
+from contextvars import ContextVar
+from typing import Any
+
+from rope_shim.compat.context import holding
+from rope_shim.core.swaps import Function, Target
+from rope_shim.patches.config import _mending
+
+_reading: ContextVar[bool] = ContextVar("optimum-rbln is loading a model", default=False)
+
+
+def apply(target: Target) -> None:
+    def while_loading(original: Function, *args: Any, **kwargs: Any) -> Any:
+        with holding(_reading, True):
+            return original(*args, **kwargs)
+
+    target.wrap("RBLNBaseModel.from_pretrained")(while_loading)
+    target.wrap("RBLNModel.get_pytorch_model")(while_loading)
+    configs = importlib.import_module("transformers.configuration_utils")
+    _mending.mend_configs(target.in_module(configs), "PretrainedConfig", _reading)

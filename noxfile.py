@@ -187,9 +187,7 @@ def patch(session):
 def census_faults(name, architectures=None):
     seen = census_run.observe(name, architectures)
     if name in census_run.RELEASES + census_run.MIXED and not architectures:
-        census_page.record(
-            "mixed" if name in census_run.MIXED else "scores", name, census_judge.summary(seen)
-        )
+        census_page.record_all(name, census_judge.summary(seen))
     entries = census_judge.accepted(rows.find_row(name))
     faults = census_judge.faults([each for each in entries if each["cause"] != "positions"], seen)
     if not architectures:

@@ -13,7 +13,7 @@ from tests.matrix.row import Row
 
 TOOLS = ("harness", "probing", "checking", "cli")
 SERVED = "core rotary compat devices host bootstrap patches".split()
-CHECK = [f"checking.{each}" for each in ("read", "causes", "table", "scores", "draft", "logprobs")]
+CHECK = [f"checking.{each}" for each in "read causes table scores towers logprobs draft".split()]
 # By folder, what it may not import.
 BARRED = {
     **dict.fromkeys(("host", "patches"), TOOLS),

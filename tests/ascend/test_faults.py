@@ -1,5 +1,6 @@
 """Real vllm-ascend over the stand-in: each fault unpatched and patched, and what is left alone."""
 
+import os
 from functools import partial
 from unittest import mock
 
@@ -122,6 +123,8 @@ def test_a_fault_shows_unpatched_and_is_gone_patched(name):
         if name == "MRoPE, no tokens" or (name == "MRoPE, no key" and RELEASE >= 35):
             pytest.skip("vLLM's own MRoPE refuses this too")
         affected = FAULTS_910B.get(name, ())
+        if os.environ.get("STANDIN_NPU_TRITON") and name.startswith("second rope"):
+            affected = affected if "width" in name else ()  # its kernel is given each table
     with switched(ROPE_SHIM_DISABLE="ascend.*"):
         try:
             right = is_right(run)

@@ -1,5 +1,6 @@
 """Holds what the census saw with the shim to the reviewed list of accepted mismatches."""
 
+import re
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -9,6 +10,11 @@ from packaging.specifiers import SpecifierSet
 ACCEPTED = Path(__file__).with_name("accepted.toml")
 RIGHT, CURED, WRONG, NOT_COMPARED = "right", "cured", "wrong", "not compared"
 UNLOADABLE = "unloadable"
+# When stock vLLM is wrong.
+AS_IS, SAVED, RECIPE, TUNED, EDITED, OVERRIDE = OCCASIONS = (
+    *("as is", "saved", "recipe"),
+    *("tuned", "edited", "override"),
+)
 # The release names the architecture, and cannot load it beside the transformers that it has here.
 _SIGNS_OF_THAT = (
     "failed to be inspected",
@@ -59,16 +65,25 @@ def summary(seen):
         stock, first = seen["stock"].get(architecture, {}), next(iter(patched.values()))
         wrong = [form for form, each in patched.items() if each[0] == WRONG]
         compared = [form for form, each in patched.items() if each[0] != NOT_COMPARED]
-        cured = [form for form in compared if stock.get(form, [""])[0] != RIGHT]
+        # Where stock could not be run, for a cause that is no rope's, nothing is known of it.
+        cured = [form for form in compared if _is_wrong_on_stock(stock.get(form))]
         if not compared or (first[0] == NOT_COMPARED and wrong == compared):
             reason = first[2]
             word = UNLOADABLE if any(sign in reason for sign in _SIGNS_OF_THAT) else NOT_COMPARED
             found[architecture] = [word, _shortened(reason)]
         elif wrong:
-            found[architecture] = [WRONG, _variants(wrong)]
+            found[architecture] = [WRONG, _occasions([*wrong, *cured], patched)]
+        elif cured:
+            cures = {each for form in cured for each in "".join(patched[form][2:]).split()}
+            found[architecture] = [CURED, _occasions(cured, patched), *sorted(cures)]
         else:
-            found[architecture] = [CURED, _variants(cured)] if cured else [RIGHT, ""]
+            found[architecture] = [RIGHT, ""]
     return found
+
+
+def _is_wrong_on_stock(outcome):
+    is_refused = outcome and re.search("max_model_len|max_position_embeddings' exp", str(outcome))
+    return bool(outcome and (outcome[0] == WRONG or is_refused))
 
 
 def _filled(outcomes):
@@ -80,9 +95,24 @@ def _fits(entry, architecture, form, cause):
     return is_it and fnmatch(form, entry["forms"])
 
 
-def _variants(forms):
-    kinds = ("overrides" if "override" in form else form.partition(",")[0] for form in forms)
-    return ", ".join(dict.fromkeys(kinds))
+def _occasions(forms, tried):
+    found = {_occasion(form, forms, tried) for form in forms}
+    return ", ".join(each for each in OCCASIONS if each in found)
+
+
+def _occasion(form, wrong, tried):
+    variant, _, how = form.partition(", ")
+    if "recipe" in variant or "lengthened" in variant:
+        return RECIPE if "recipe" in variant else TUNED
+    if "override" in how:
+        return OVERRIDE
+    older = f"{variant}, spelling 4"
+    if how.startswith("saved by") and f"{variant}, as it is" not in wrong:
+        return SAVED
+    if how == "spelling 5" and older in tried and older not in wrong:
+        return SAVED
+    is_edited = how.startswith("spelling") and variant not in ("plain", "own scaling")
+    return EDITED if is_edited or variant == "yarn" else AS_IS
 
 
 def _shortened(reason):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from rope_shim.checking import report
 from rope_shim.checking.blame import RopeFailure, blamed
+from rope_shim.checking.culprits import with_acts
 from rope_shim.checking.draft import logits
 from rope_shim.checking.read.limits import BadInput
 from rope_shim.checking.read.serve_line import ServeLine
@@ -25,10 +26,12 @@ from rope_shim.checking.scores.comparison import ModelComparison
 from rope_shim.checking.scores.in_vllm import VllmModel, read_weights
 from rope_shim.checking.towers import comparison as towers
 from rope_shim.compat import features
+from rope_shim.core import manifest
 from rope_shim.harness import configs, vendors, world
 from tests.census import subjects
 from tests.census.models import MODELS
 
+PATCHES = manifest.builtin()
 WITH_MTP = (
     "Deepseek",
     "Ernie4_5_Moe",
@@ -129,11 +132,15 @@ def observe(vllm_config, source, folder):
     for variant, (forms, readings, positions) in found.items():
         earlier = {}
         for form in forms:
-            outcomes[f"{variant}, {form[0]}"] = (
-                outcome(vllm_config, folder, weights, positions, form, readings, earlier)
-                if readings
-                else by_check(vllm_config, folder, form[1])
+            look = partial(
+                outcome, vllm_config, folder, weights, positions, form, readings, earlier
             )
+            seen, acted = with_acts(
+                look if readings else partial(by_check, vllm_config, folder, form[1])
+            )
+            if seen == ["right"] and folder.name.startswith(subjects.MODEL):
+                seen = [*seen, "", " ".join(each for each in acted if PATCHES[each].kind == "fix")]
+            outcomes[f"{variant}, {form[0]}"] = seen
         if len(outcomes) > 2 and all(each[0] == "not compared" for each in outcomes.values()):
             break
     return outcomes

@@ -5,8 +5,8 @@ import pickle
 import sys
 from pathlib import Path
 
-from rope_shim.checking.draft import in_transformers as drafters
 from rope_shim.checking.draft import logits
+from rope_shim.checking.logprobs import drafter
 from rope_shim.checking.read import rope_settings, spellings
 from rope_shim.checking.read.rope_specs import read_specs
 from rope_shim.checking.result import NotCompared
@@ -42,13 +42,13 @@ def of_draft(architecture, folder):
         return None
     by_variant = variants.variants(architecture)
     try:
-        drafters.family_of(by_variant["plain"][0].document)
+        drafter.family_of(by_variant["plain"][0].document)
     except NotCompared:
         return None
     found = {}
     for name in ("plain", "own scaling" if "own scaling" in by_variant else "yarn"):
         forms = [f for f in by_variant[name] if f.name != "rope_scaling override"]
-        served = [(f.name, drafters.served_config(f.document), f.overrides) for f in forms]
+        served = [(f.name, drafter.served_config(f.document), f.overrides) for f in forms]
         found[name] = served, logits.expect(forms[0].document, POSITIONS), POSITIONS
     return found
 

@@ -127,7 +127,7 @@ def draw(number):
     text["architectures"] = [family.architecture]
     saved = luck.choice(list(SAVED))
     spelled, outer = SAVED[saved](family, own, scaling)
-    text.update(spelled)
+    text.update(spelled, **({LENGTH: float(length)} if saved == "by LlamaFactory" else {}))
     document = {**family.around, "text_config": text} if family.around else text
     result = Draw(number, name, saved, {**document, **outer}, {**own, **scaling}, length)
     if saved == "by 4, with a new theta":
@@ -206,6 +206,7 @@ SAVED = {
     "by 4": _as_4,
     "by 4, with `type`": lambda *given: _as_4(*given, ("type",)),
     "by 4, with both type keys": lambda *given: _as_4(*given, ("type", "rope_type")),
+    "by LlamaFactory": _as_4,
     "in both spellings": _in_both,
     "beside 0.2.0": _by_shim,
     "by 5 and again by 4": _filled_by_4,

@@ -40,6 +40,7 @@ def generated():
         **{page: vendor_page(page, patches, all_rows()) for page in vendors},
         ROOT / "docs" / "patches.md": catalogue(patches, replaces),
         ROOT / "docs" / "compatibility.md": compatibility(patches, all_rows(), facts),
+        ROOT / "README.md": with_table(ROOT / "README.md", [census_page.headline()]),
         ROOT / "docs" / "models.md": census_page.page(),
         shipped.HOOKED: "".join(f"{module}\n" for module in sorted(hooked)),
         shipped.REPLACES: json.dumps(replaces, indent=1) + "\n",
@@ -115,10 +116,14 @@ def compatibility(patches, rows, facts):
 
 
 def vendor_page(page, patches, rows):
-    """The page, with the table between its markers written anew."""
     own = [row for row in rows if row.kind in VENDORS[VENDOR_PAGES[page.name]]]
     table = ["| Patch | Releases | Without it |", "|---|---|---|"]
     table += [f"| {_link(p)} | {_releases(p)} | {p.summary} |" for p in _due(patches, own)]
+    return with_table(page, table)
+
+
+def with_table(page, table):
+    """The page, with the table between its markers written anew."""
     before, _, rest = page.read_text().partition(TABLE_START)
     after = rest.partition(TABLE_END)[2]
     return "\n".join([before + TABLE_START, "", *table, "", TABLE_END + after])

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from rope_shim.checking.blame import RopeFailure, blamed
-from rope_shim.checking.draft import in_transformers
 from rope_shim.checking.draft.attending import Attending
 from rope_shim.checking.logprobs import miniature as for_engine
 from rope_shim.checking.logprobs import weights
+from rope_shim.checking.logprobs.drafter import Drafter, family_of, served_config
 from rope_shim.checking.read import spellings
 from rope_shim.checking.read.rope_specs import read_specs
 from rope_shim.checking.read.spellings import Json
@@ -45,10 +45,10 @@ class LogitsComparison:
         """Raises `NotCompared`."""
         if miniature.model.is_mistrals:
             raise NotCompared("transformers does not read Mistral's format")
-        in_transformers.family_of(miniature.model.meant)
+        family_of(miniature.model.meant)
         small = for_engine.shrunk(miniature)
         self._expected = expect(small.meant, miniature.positions)
-        self._config = in_transformers.served_config(small.document)
+        self._config = served_config(small.document)
         self._options = for_engine.overrides_of(small)
         self.steps = self._expected.steps
 
@@ -61,9 +61,9 @@ class LogitsComparison:
 
 def expect(document: Json, positions: Sequence[int]) -> Expected:
     """Raises `NotCompared`."""
-    family = in_transformers.family_of(document)
+    family = family_of(document)
     served = weights.build(document)
-    drafter = in_transformers.Drafter(document, served)
+    drafter = Drafter(document, served)
     text, last = text_part(served.config), positions[-1]
     where = sorted({*positions, *range(last - family.steps, last)})
     states = seeded_noise("states", (len(where) - family.steps + 1, text.hidden_size))

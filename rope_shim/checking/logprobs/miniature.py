@@ -10,8 +10,7 @@ from typing import Any
 
 from safetensors.torch import save_file
 
-from rope_shim.checking.draft import in_transformers as drafters
-from rope_shim.checking.logprobs import weights
+from rope_shim.checking.logprobs import drafter, weights
 from rope_shim.checking.logprobs.plan import DECODED, FEWEST_TOKENS, IMAGE, VIDEO, Plan
 from rope_shim.checking.read import files, spellings
 from rope_shim.checking.read.model import Model
@@ -49,8 +48,8 @@ def write(miniature: Miniature, tokens: int) -> Plan:
     speculative, drafts = None, {}
     try:
         if speculative := _speculative(model):
-            drafts = drafters.Drafter(model.meant, whole).stored
-            model = replace(model, document=drafters.served_config(model.document))
+            drafts = drafter.Drafter(model.meant, whole).stored
+            model = replace(model, document=drafter.served_config(model.document))
     except NotCompared as reason:
         speculative = None
         left_out.append(f"in the engine, the draft: {reason}")
@@ -94,7 +93,7 @@ def _speculative(model: Model) -> dict[str, Any] | None:
     if not str(method := given.get("method") or options.get("spec_method")).endswith("mtp"):
         raise NotCompared("only an MTP layer has a reference")
     asked = given.get("num_speculative_tokens") or options.get("spec_tokens") or 1
-    tokens = min(asked, drafters.family_of(model.meant).steps)
+    tokens = min(asked, drafter.family_of(model.meant).steps)
     kept = {key: each for key, each in given.items() if re.fullmatch(_KEPT_OF_A_DRAFT, key)}
     return {**kept, "method": method, "num_speculative_tokens": tokens}
 

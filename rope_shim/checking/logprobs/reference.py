@@ -13,8 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rope_shim.checking.differences import Expectation
-from rope_shim.checking.draft.in_transformers import Drafter
 from rope_shim.checking.logprobs import media, weights
+from rope_shim.checking.logprobs.drafter import Drafter
 from rope_shim.checking.logprobs.plan import Answer, Plan
 from rope_shim.checking.read import spellings
 from rope_shim.checking.read.rope_specs import read_specs

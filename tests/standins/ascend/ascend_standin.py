@@ -22,8 +22,10 @@ def register():
         (root,) = importlib.util.find_spec("vllm_ascend").submodule_search_locations
         ops = sys.modules["vllm_ascend.ops"] = types.ModuleType("vllm_ascend.ops")
         ops.__path__ = [os.path.join(root, "ops")]
-        triton = _interpret_triton if os.environ.get("STANDIN_NPU_TRITON") else _hide_triton
-        wrapt.register_post_import_hook(triton, "vllm.triton_utils")
+        if os.environ.get("STANDIN_NPU_TRITON"):
+            wrapt.register_post_import_hook(_extend_triton, "triton.language")
+        else:
+            wrapt.register_post_import_hook(_hide_triton, "vllm.triton_utils")
         wrapt.register_post_import_hook(_count_cores, "vllm_ascend.ops.triton.triton_utils")
         wrapt.register_post_import_hook(_register_rope_op, "vllm_ascend.ops.rotary_embedding")
         wrapt.register_post_import_hook(
@@ -37,10 +39,10 @@ def _hide_triton(module):
     module.HAS_TRITON = False
 
 
-def _interpret_triton(module):
+def _extend_triton(module):
     """Ascend's own build has three more functions, which the plain rope kernels do not call."""
     for name in ("insert_slice", "extract_slice", "get_element"):
-        setattr(module.tl, name, NotImplemented)
+        setattr(module, name, NotImplemented)
 
 
 def _count_cores(module):

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import transformers
 
-from rope_shim.checking.draft.families import FAMILIES, Family
 from rope_shim.checking.logprobs import weights
+from rope_shim.checking.logprobs.families import FAMILIES, Family
 from rope_shim.checking.read import spellings
 from rope_shim.checking.read.spellings import Json
 from rope_shim.checking.result import NotCompared

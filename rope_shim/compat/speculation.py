@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from rope_shim.compat import serving
+from rope_shim.core.packages import locate
 
 _SPEC_NAME = re.compile(r"(^|[._])(mtp|nextn)")
 _LAYER = re.compile(r"^(?:(?:model|language_model|backbone)\.)*layers\.(\d{1,9})\.")
@@ -89,3 +90,10 @@ def load_config_of(worker: Any) -> Any:
 def loads_dummies(worker: Any) -> bool:
     given = load_config_of(worker).load_format
     return bool(getattr(given, "value", given) == "dummy")
+
+
+def drafts_get_targets_axes() -> bool:
+    """From 0.11.1 to 0.14, beside an MRoPE target, a draft is given positions on three axes."""
+    proposer = locate("vllm.v1.spec_decode.eagle")
+    line = "self.uses_mrope = self.vllm_config.model_config.uses_mrope"
+    return bool(proposer and proposer.is_file() and line in proposer.read_text())

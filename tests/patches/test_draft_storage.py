@@ -7,6 +7,7 @@ import pytest
 from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.harness import quantising, speculating
 from rope_shim.harness.stubs import standing_in
+from rope_shim.patches.mtp import _stored
 from rope_shim.probing import NotApplicable
 from rope_shim.probing.fixtures import checkpoints
 from tests.patches import quantised
@@ -100,3 +101,13 @@ def test_a_draft_with_no_copy_of_the_head_is_given_the_targets():
     with served(make) as server:
         head = server.attach_draft().model.layers["1"].shared_head.head.weight
         assert head.equal(server.target().lm_head.weight)
+
+
+def test_a_vendors_own_call_for_a_method_reaches_its_quantiser():
+    class Quantiser:
+        def get_quant_method(self, layer, prefix, tid2eid=None):
+            return tid2eid
+
+    with _stored.choosing(Quantiser(), lambda stock, layer, prefix: "ours"):
+        assert Quantiser().get_quant_method(None, "experts", tid2eid=7) == 7
+        assert Quantiser().get_quant_method(None, "o_proj") == "ours"

@@ -1,5 +1,7 @@
 """A draft through what RL stacks do to it, and the warnings when it has died."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from rope_shim.harness import speculating
@@ -105,3 +107,11 @@ def test_a_dead_draft_is_noticed_once(rounds, warnings):
         for requests, accepted in rounds:
             workers.serve_requests(scheduler, requests, accepted)
     assert ["rope-shim check" in each for each in heard] == [True] * warnings
+
+
+def test_a_diffusion_models_steps_are_not_taken_for_drafts():
+    with speculating.server(checkpoints.deepseek()[0], {}) as server, workers.warnings() as heard:
+        scheduler = workers.scheduler(server)
+        scheduler.vllm_config = SimpleNamespace(speculative_config=None)
+        workers.serve_requests(scheduler, 20, [0] * 100)
+    assert heard == []

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rope_shim.checking.draft import trained_rope
-from rope_shim.compat import features
+from rope_shim.compat import features, speculation
 from rope_shim.harness.switches import switched_off
 from rope_shim.probing.fixtures import checkpoints, drafts
 from tests.patches import draft_pairs
@@ -39,7 +39,8 @@ def settings_of(document):
 )
 def test_only_what_the_trainer_ignored_is_left_out(name, given, trained):
     document = checkpoints.from_speculators("eagle3", given, architectures=[name])
-    assert settings_of(document) == trained
+    needs_sections = "mrope_section" in given and speculation.drafts_get_targets_axes()
+    assert settings_of(document) == (given if needs_sections else trained)
 
 
 def test_check_calls_a_copied_share_wrong_on_stock_alone():

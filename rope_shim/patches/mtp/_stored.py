@@ -106,9 +106,13 @@ def choosing(quant: Any, choose: Function) -> Iterator[None]:
     """
     quant_class = type(quant)
     stock, is_its_own = quant_class.get_quant_method, "get_quant_method" in vars(quant_class)
-    quant_class.get_quant_method = lambda config, layer, prefix="": choose(
-        partial(stock, config), layer, prefix
-    )
+
+    def get_quant_method(config: Any, layer: Any, prefix: str = "", *args: Any, **more: Any) -> Any:
+        if args or more:  # vllm-ascend's experts, which take no method but its own
+            return stock(config, layer, prefix, *args, **more)
+        return choose(partial(stock, config), layer, prefix)
+
+    quant_class.get_quant_method = get_quant_method
     try:
         yield
     finally:

@@ -50,7 +50,9 @@ def apply(target: Target) -> None:
 
 
 def _warn_if_dead(target: Target, tally: _Tally, config: Any) -> bool:
-    is_a_model = speculation.of_draft(config.speculative_config.draft_model_config, config)
+    # A diffusion model's steps are counted as drafts too, with no speculative config.
+    draft = getattr(config.speculative_config, "draft_model_config", None)
+    is_a_model = speculation.of_draft(draft, config)
     if not is_a_model or tally.accepted >= LEAST_SHARE * tally.drafts:
         return False
     target.acted(changes_keys=False)

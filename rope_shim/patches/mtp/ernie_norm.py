@@ -52,5 +52,5 @@ def _keep(draft: Any, weight: torch.Tensor) -> None:
     """In place after the first time, since a captured graph holds its address."""
     if not hasattr(draft, "final_gains"):
         like = next(iter(draft.model.layers.values())).mtp_emb_norm.weight
-        draft.register_buffer("final_gains", torch.empty_like(like.data), persistent=False)
+        draft.final_gains = torch.empty_like(like.data)  # a reload would restore a buffer's values
     draft.final_gains.copy_(weight)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rope_shim.compat import features
+from rope_shim.compat import features, speculation
 from rope_shim.core.swaps import Function, Target
 from rope_shim.core.tolerance import tolerated
 from rope_shim.patches.config._settings import NEW, OLD, SHARE, THETA
@@ -33,6 +33,9 @@ def apply(target: Target) -> None:
 
 def _as_trained(layer: dict[str, Any], architecture: str | None) -> dict[str, Any]:
     if architecture not in (_EAGLE3, _DFLASH):
+        return layer
+    has_sections = any(_SECTIONS[0] in (layer.get(key) or ()) for key in (OLD, NEW))
+    if has_sections and speculation.drafts_get_targets_axes():  # a plain rope would raise
         return layer
     # Transformers 4 would take a share, and so would a scaled rope. Only EAGLE3 can train so.
     is_plain = bool(layer.get(NEW)) and _kind(layer[NEW]) == "default"

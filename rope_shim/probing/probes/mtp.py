@@ -301,7 +301,7 @@ def token_count() -> Finding:
 
 def trained_rope() -> Finding:
     rope = {"rope_type": "default", "rope_theta": 1e7}
-    copied = {**rope, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]}
+    copied = {**rope, "partial_rotary_factor": 0.25}
     config = vars(drafts.read_speculators(checkpoints.from_speculators("eagle3", copied)))
     is_new = features.config_has_rope_parameters()
     found = (

@@ -142,6 +142,7 @@ def prepare(vllm_config: Any) -> None:
         vllm_config.cache_config = CacheConfig(16, 0.9, 0, "auto")
     vllm_config.cache_config.enable_prefix_caching = False  # some models refuse it
     if getattr(vllm_config.cache_config, "mamba_block_size", None):  # as vLLM has it without
-        vllm_config.cache_config.mamba_block_size = vllm_config.model_config.max_model_len
+        length = getattr(vllm_config.model_config, "max_model_len", None)
+        vllm_config.cache_config.mamba_block_size = length
     if getattr(attention := getattr(vllm_config, "attention_config", None), _WORKSPACE, 1) is None:
         setattr(attention, _WORKSPACE, 1)  # a platform's check would choose it

@@ -111,8 +111,8 @@ def _occasion(form, wrong, tried):
         return SAVED
     if how == "spelling 5" and older in tried and older not in wrong:
         return SAVED
-    is_edited = how.startswith("spelling") and variant not in ("plain", "own scaling")
-    return EDITED if is_edited or variant == "yarn" else AS_IS
+    is_edited = how.startswith("spelling") and variant != "plain"
+    return EDITED if is_edited or variant in ("yarn", "own scaling") else AS_IS
 
 
 def _shortened(reason):

@@ -154,6 +154,7 @@ def main(output, home, *names):
     with tempfile.TemporaryDirectory() as scratch, world.alone_on_cpu() as config:
         for name in names:
             print(name, file=sys.stderr, flush=True)
+            world.prepare(config)  # a hybrid model leaves its block size there
             (folder := Path(scratch, name.replace(" ", "-"))).mkdir()
             if outcomes := observe(config, Path(home, name), folder):
                 seen[name] = outcomes

@@ -18,11 +18,11 @@ _COLUMNS.sort(key=lambda name: Version(name if name[0].isdigit() else "0"))
 CELLS = {RIGHT: "right", WRONG: "WRONG", NOT_COMPARED: "?", UNLOADABLE: "-"}
 LEGEND = {
     "right": "Never, in all that was tried",
-    f"**{judge.AS_IS}**": "With the published config, or for an architecture with one like it",
+    f"**{judge.AS_IS}**": "With the published config, or for an architecture with a plain one",
     judge.SAVED: "Once transformers has saved the config again, as tuning and quantising do",
     judge.RECIPE: "With the scaling that its card gives for a longer context",
     judge.TUNED: "Once LlamaFactory, ms-swift or unsloth has lengthened it",
-    judge.EDITED: "With YaRN, another width or another flag in the file",
+    judge.EDITED: "With a scaling, another width or another flag in the file",
     judge.OVERRIDE: "With a scaling in `--hf-overrides`",
     "WRONG": "In some way even with rope-shim: a [known defect](known-defects.md)",
     "?": "Not compared, for the reason given [below](#not-compared)",
@@ -112,14 +112,14 @@ def headline():
     body = [
         row("Published models, with the config as it is", subjects.MODEL, judge.AS_IS),
         row("Published models, saved again by transformers", subjects.MODEL, judge.SAVED),
-        row("Architectures, with a config like the published one", subjects.SCORES, judge.AS_IS),
+        row("Architectures, with a plain config", subjects.SCORES, judge.AS_IS),
         row(
             "Architectures, saved by transformers 5 with a theta that is not the default",
             subjects.SCORES,
             judge.SAVED,
         ),
         row("Architectures, under a rope override", subjects.SCORES, judge.OVERRIDE),
-        row("MTP drafts, with a config like the published one", subjects.DRAFT, judge.AS_IS),
+        row("MTP drafts, with a plain config", subjects.DRAFT, judge.AS_IS),
         row("**With rope-shim**: published models, in any of these ways", subjects.MODEL),
         row("**With rope-shim**: architectures, in any of these ways", subjects.SCORES),
         row("**With rope-shim**: MTP drafts", subjects.DRAFT),

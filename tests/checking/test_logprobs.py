@@ -84,6 +84,7 @@ def report_after(tmp_path, outcomes, dies_at=None):
         yield {"acted": ["rope.cpu-kernel"]}
 
     plan = {"folder": str(tmp_path / "served"), "tokens": 2000, "media": []}
+    plan.update(meant={}, options={}, switch=0, left_out=[])
     engine = runner.Run(plan, [], 1, lambda step: None, events).report()
     lists = {key: [] for key in ("patches", "unchecked_because", "not_checked", "ropes")}
     without = {"stock": "right", "patched": "right", "faults": {"stock": [], "patched": []}}

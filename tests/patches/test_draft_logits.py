@@ -5,7 +5,6 @@ import torch
 import transformers
 
 from rope_shim.harness import models
-from rope_shim.harness.stubs import replaced
 from rope_shim.probing import NotApplicable
 from tests.patches import draft_pairs
 from tests.patches.checked import faults, report
@@ -43,13 +42,12 @@ def with_inputs_swapped(layer):
 @pytest.mark.parametrize("plant", [without_a_norm, with_the_other_pairing, with_inputs_swapped])
 def test_a_planted_fault_is_wrong(plant, tmp_path):
     layer_class = models.model_module("glm4_moe_mtp").Glm4MoeMultiTokenPredictorLayer
-    build = layer_class.__init__
 
-    def planted(layer, *args, **kwargs):
-        build(layer, *args, **kwargs)
-        plant(layer)
+    def planted(parent, name, child):
+        if isinstance(child, layer_class):
+            plant(child)
 
-    with replaced(layer_class, "__init__", planted):
+    with torch.nn.modules.module.register_module_module_registration_hook(planted):
         found = judged("GLM-4.5", tmp_path)
     assert found["patched"] == "wrong"
     assert "its logits are off" in faults(found)

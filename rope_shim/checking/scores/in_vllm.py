@@ -13,7 +13,7 @@ from rope_shim.checking.blame import blamed
 from rope_shim.checking.causes.layer import on_axes
 from rope_shim.checking.result import NotCompared
 from rope_shim.checking.scores import layers
-from rope_shim.checking.scores.layers import TOWER, Layers
+from rope_shim.checking.scores.layers import VLLMS_TOWER, Layers
 from rope_shim.checking.scores.vllm_recorder import Recorder
 from rope_shim.checking.table.transformers_rope import TransformersRope
 from rope_shim.compat.get_rope import private_cache
@@ -55,7 +55,7 @@ class VllmModel:
 
     def _build(self, towers: bool, kept: Sequence[str] = ()) -> None:
         def collect(parent: Any, name: str, child: Any) -> None:
-            if _is_rope(child) and not TOWER.search(type(parent).__name__.lower()):
+            if _is_rope(child) and not VLLMS_TOWER.search(type(parent).__name__.lower()):
                 self.ropes += [child] if child not in self.ropes else []
 
         self._vllm_config.compilation_config.static_forward_context.clear()
@@ -65,7 +65,9 @@ class VllmModel:
             self.model = models.build_model(
                 self._vllm_config, self.model_config, towers=towers, kept=kept
             )
-        held = (module for path, module in self.model.named_modules() if not TOWER.search(path))
+        held = (
+            module for path, module in self.model.named_modules() if not VLLMS_TOWER.search(path)
+        )
         self.ropes = list(filter(_is_rope, held))  # some constructors make a trial model first
         for rope in self.ropes:
             vendors.off_device(rope)
@@ -76,7 +78,7 @@ class VllmModel:
         used = [
             weight
             for name, weight in self.model.named_parameters()
-            if not (TOWER.search(name) or name.startswith(tuple(self._recorder.silenced)))
+            if not (VLLMS_TOWER.search(name) or name.startswith(tuple(self._recorder.silenced)))
         ]
         layers.require_small(used)
         for weight in filter(torch.is_floating_point, used):

@@ -21,8 +21,10 @@ SILENT = re.compile(
 # Neither run nor loaded.
 TOWER = re.compile(
     r"(^|\.)\w*(vision|visual|audio|speech|image|video|projector|connector|resampler|talker|"
-    r"tokenizer|\wencoder|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
+    r"tokenizer|encoder|token2wav|code2wav|vqmodel|lm_head|mtp)\w*(\.|$)"
 )
+# vLLM also calls the layers of ChatGLM and of BERT's kin an encoder.
+VLLMS_TOWER = re.compile(TOWER.pattern.replace("|encoder", r"|\wencoder"))
 INDEXER = " indexer"
 _MOST_WEIGHTS = 150_000_000
 

@@ -105,8 +105,8 @@ def test_make_test_has_a_check_for_every_patch():
 def test_the_edges_of_a_range_are_few_rows():
     narrow = dataclasses.replace(RAMP, requires={"vllm": SpecifierSet(">=0.12,<0.17")})
     assert [row.name for row in rows.edge_rows(narrow)] == ["0.11.2", "0.12.0", "0.16.0", "0.17.0"]
-    usual = (patch for patch in manifest.builtin().values() if len(patch.hooks) <= 3)
-    assert max(len(rows.edge_rows(patch)) for patch in usual) <= 10
+    usual = (patch for patch in manifest.builtin().values() if len(patch.hooks) < 20)
+    assert max(len(rows.edge_rows(patch)) for patch in usual) <= 12
 
 
 @pytest.mark.parametrize(

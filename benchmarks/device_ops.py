@@ -1,6 +1,7 @@
 """Counts the ops of one forward pass, the vendor's and our back end's. Run on a vendor's row.
 
 A vendor's kernel counts as one op, whatever its stand-in does inside. Views count as none.
+It fails if ours takes more ops than it may.
 """
 
 import sys
@@ -10,6 +11,7 @@ from functools import partial
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from rope_shim.compat.ascend import is_310p
 from rope_shim.harness import models, world
 from rope_shim.harness.stubs import replaced
 from rope_shim.harness.switches import switched
@@ -19,6 +21,7 @@ from rope_shim.probing.fixtures import ascend
 from rope_shim.probing.fixtures.op_count import count_ops
 
 LAYERS, TOKENS, HEAD = 28, 8, 128
+GATHER = 6  # ops, once in a pass. The vendor's runner does the like, uncounted
 MROPE = {"mrope_section": [16, 24, 24]}
 CASES = {
     "RoPE": ({}, True),
@@ -71,12 +74,25 @@ def count(settings, neox):
     return counts.total() / LAYERS
 
 
-if __name__ == "__main__":
+def allowed(theirs, neox):
+    # The 310P's op pairs only halves: q and k are regrouped for it, and then put back.
+    needs_regrouping = current_device() == "npu" and is_310p() and not neox
+    return (5 if needs_regrouping else theirs) + GATHER / LAYERS
+
+
+def main():
     prepare_vllm()
-    print(f"{'ops a layer':20}{'vendor':>8}{'shim':>8}")
-    for name, case in CASES.items():
+    print(f"{'ops a layer':20}{'vendor':>8}{'shim':>8}{'at most':>9}")
+    met = []
+    for name, (settings, neox) in CASES.items():
         with switched(ROPE_SHIM_DISABLE="all"):
-            theirs = count(*case)
+            theirs = count(settings, neox)
         with switched(ROPE_SHIM_ENABLE="ascend.all-rotary,gaudi.all-rotary"):
-            ours = count(*case)
-        print(f"{name:20}{theirs:8.1f}{ours:8.1f}")
+            ours = count(settings, neox)
+        print(f"{name:20}{theirs:8.1f}{ours:8.1f}{allowed(theirs, neox):9.1f}")
+        met.append(ours <= allowed(theirs, neox))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

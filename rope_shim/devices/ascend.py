@@ -1,4 +1,4 @@
-"""torch_npu's `npu_apply_rotary_pos_emb`, the one rotary op that 310P, A2, A3 and 950 all have.
+"""The two rotary ops of torch_npu that are given their table in each call.
 
 `_npu_rotary_embedding` is never used, not even to check it: it keeps the first table it sees.
 """
@@ -24,8 +24,50 @@ _CHIPS = {
 _ON_CHIP_BYTES = 192 * 1024
 
 
+def _chip() -> str | None:
+    soc = importlib.import_module("torch_npu").npu.get_soc_version()
+    return next((name for socs, name in _CHIPS.items() if soc in socs), None)
+
+
+class AscendCopyingKernel(WideningBackend):
+    """`npu_mrope`, on A2 and A3. It knows both pairings, and leaves its inputs alone."""
+
+    def covers(self, device: torch.device, layout: Layout) -> bool:
+        dtype, head_size, width, _ = layout
+        has_op = _chip() in ("A2", "A3") and hasattr(sys.modules["torch_npu"], "npu_mrope")
+        is_aligned = not any(each * dtype.itemsize % 64 for each in (head_size, width))
+        return has_op and is_aligned and dtype in (torch.float16, torch.bfloat16, torch.float32)
+
+    def fits(self, query: torch.Tensor, key: torch.Tensor, layout: Layout) -> bool:
+        return bool(key.shape[1])
+
+    def widen(self, table: torch.Tensor, neox: bool) -> Pair:
+        """The op gathers for itself, so each token is sent to its own row."""
+        return torch.arange(0, table.shape[0], device=table.device), table.contiguous()
+
+    def launch(
+        self,
+        table: torch.Tensor,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        head_size: int,
+        neox: bool,
+        wide: Pair | None = None,
+    ) -> Pair:
+        rows, table = wide or self.widen(table, neox)
+        query, key = sys.modules["torch_npu"].npu_mrope(
+            *(rows, query.contiguous(), key.contiguous(), table, head_size),
+            mrope_section=[0, 0, 0],
+            rotary_mode="half" if neox else "interleave",
+        )
+        return query, key
+
+
 class AscendKernel(WideningBackend):
-    """The op overwrites what it is given. It is given copies, unless `overwrite` is asked for."""
+    """`npu_apply_rotary_pos_emb`, on every chip. It overwrites what it is given.
+
+    It is given copies, unless `overwrite` is asked for.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,8 +75,7 @@ class AscendKernel(WideningBackend):
 
     def covers(self, device: torch.device, layout: Layout) -> bool:
         dtype, _, width, _ = layout
-        soc = importlib.import_module("torch_npu").npu.get_soc_version()
-        chip = next((name for socs, name in _CHIPS.items() if soc in socs), None)
+        chip = _chip()
         if chip is None or not hasattr(torch.ops.npu, "npu_apply_rotary_pos_emb"):
             return False
         # The other chips accept "interleave" too, and silently compute "half".
@@ -72,7 +113,7 @@ class AscendKernel(WideningBackend):
         heads = [torch.unflatten(each, 1, (-1, head_size)).unsqueeze(0) for each in (query, key)]
         parts = [each[..., : table.shape[1]] for each in heads]
         if regroup:
-            parts = [_as_grid(each, (-1, 2)).reshape(each.shape) for each in parts]
+            parts = [_as_grid(each, (-1, 2)).contiguous().view(each.shape) for each in parts]
         if torch.compiler.is_compiling():
             ours = [False, False]
             turned = _opaque_op(parts[0], parts[1], cos, sin, interleave)

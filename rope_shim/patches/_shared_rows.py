@@ -48,7 +48,7 @@ def forward(
         table, wide = gather()
     else:
         edits = None if positions.is_inference() else positions._version
-        use = neox, query.dtype, edits, backend.is_capturing(query.device)
+        use = backend, neox, query.dtype, edits, backend.is_capturing(query.device)
         kept = vars(context).setdefault("_rope_shim_rows", {})
         its_positions, its_use, rows = kept.get(rope, (None, None, None))
         if its_positions is not positions or its_use != use:

@@ -142,14 +142,27 @@ def test_what_the_vendor_gets_right_stays_with_the_vendor():
         assert diverted(partial(plain, drafting=True)) == (13 <= RELEASE < 23)
 
 
+@pytest.mark.parametrize("neox", [True, False])
 @pytest.mark.parametrize("run", [plain, mrope])
-def test_the_opt_in_takes_everything_in_one_launch_and_spares_the_op_that_remembers(run):
+def test_the_opt_in_takes_everything_in_one_launch_and_spares_the_op_that_remembers(run, neox):
+    run = partial(run, neox=neox)
     with switched(ROPE_SHIM_ENABLE="ascend.all-rotary"):
         assert diverted(run)
-        with count_ops() as ops:
+        with count_ops() as ops, mock.patch("torch_npu.npu_mrope", wraps=torch_npu.npu_mrope) as op:
             run()
-    assert ops["npu_apply_rotary_pos_emb"] == 1
+    assert ops["npu_apply_rotary_pos_emb"] + op.call_count == 1
     assert torch_npu.atb_table is None
+
+
+@pytest.mark.parametrize("neox", [True, False])
+def test_a_draft_finds_the_result_in_its_inputs(neox):
+    with switched(ROPE_SHIM_ENABLE="ascend.all-rotary"), ascend.fresh_worker(speculating=True):
+        rope = ascend.plain_class()(128, 128, 64, 1e4, neox, torch.float16)
+        positions, query = torch.arange(5), world.noise(5, 256).half()
+        due = reference.rotate(query, positions, reference.frequencies(128, 1e4), 128, neox=neox)
+        given = query.clone(), query.clone()
+        rope(positions, *given)
+    assert max(reference.relative_error(each, due) for each in given) < 2e-3
 
 
 @on_310p

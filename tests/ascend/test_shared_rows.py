@@ -67,11 +67,11 @@ def test_a_draft_that_moves_its_positions_unseen_gathers_every_time():
 
 
 def test_a_capture_gathers_for_itself_so_that_its_replay_does(monkeypatch):
-    from rope_shim.patches.ascend._diversion import BACKEND
+    from rope_shim.patches.ascend._diversion import IN_PLACE
 
     with ascend.fresh_worker():
         rope, positions = build(), torch.arange(5)
         layer(rope, positions)
-        monkeypatch.setattr(BACKEND, "is_capturing", lambda device: True)
+        monkeypatch.setattr(IN_PLACE, "is_capturing", lambda device: True)
         assert layer(rope, positions) != LAUNCH_ALONE
         assert layer(rope, positions) == LAUNCH_ALONE

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from rope_shim.devices.ascend import AscendKernel
+from rope_shim.devices.ascend import AscendCopyingKernel, AscendKernel
 from rope_shim.devices.vllm_kernel import VllmKernel
 from rope_shim.patches import _fused
 from rope_shim.probing.fixtures.op_count import count_ops
@@ -25,7 +25,7 @@ def has_cpu_kernel():
     return VllmKernel().covers(CPU, COMMON)
 
 
-@pytest.fixture(scope="module", params=["vllm", "910", "310P", "A2", "A3", "950"])
+@pytest.fixture(scope="module", params=["vllm", "910", "310P", "A2", "A3", "950", "A2 copying"])
 def backend(request):
     """vLLM's kernel where this build has one, and else the torch path; then each Ascend chip."""
     if request.param == "vllm":
@@ -33,8 +33,9 @@ def backend(request):
         yield VllmKernel()
     else:
         request.getfixturevalue("torch_npu")
-        with mock.patch.dict(os.environ, STANDIN_NPU_CHIP=request.param):
-            yield AscendKernel()
+        chip, _, copying = request.param.partition(" ")
+        with mock.patch.dict(os.environ, STANDIN_NPU_CHIP=chip):
+            yield AscendCopyingKernel() if copying else AscendKernel()
 
 
 @settings(max_examples=100)

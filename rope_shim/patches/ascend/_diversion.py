@@ -10,10 +10,10 @@ from rope_shim.compat.ascend import OPS_310P, is_310p, overwrites_mrope, plain_c
 from rope_shim.compat.serving import is_speculating
 from rope_shim.core.errors import StandDown
 from rope_shim.core.swaps import Function, Target
-from rope_shim.devices.ascend import AscendKernel
+from rope_shim.devices.ascend import AscendCopyingKernel, AscendKernel
 from rope_shim.patches import _fused, _shared_rows
 
-BACKEND = AscendKernel()
+IN_PLACE, COPYING = AscendKernel(), AscendCopyingKernel()
 # These only choose a kernel. Any other subclass may have maths of its own.
 _MROPE_CLASSES = ("MRotaryEmbedding", "AscendMRotaryEmbedding", "AscendMRotaryEmbedding310")
 
@@ -48,8 +48,24 @@ def on_backend(
     overwrite: bool,
 ) -> Any:
     rows = positions if offsets is None else positions + offsets
-    turned = _shared_rows.forward(BACKEND, rope, rows, query, key, neox, overwrite=overwrite)
+    layout = query.dtype, rope.head_size, rope.cos_sin_cache.shape[1], neox
+    if _prefers_copying(neox, overwrite) and COPYING.check(query.device, layout):
+        turned = _shared_rows.forward(COPYING, rope, rows, query, key, neox)
+        overwrite = overwrite and rope._speculating  # only a draft reads its inputs back
+    else:
+        turned = _shared_rows.forward(IN_PLACE, rope, rows, query, key, neox, overwrite=overwrite)
     return tuple(map(in_place, (query, key), turned)) if overwrite else turned
+
+
+def _prefers_copying(neox: bool, overwrite: bool) -> bool:
+    """The other op is a single launch only for NeoX pairs that are turned in place."""
+    return not (neox and overwrite)
+
+
+def _check_kernels(rope: Any, overwrite: bool) -> None:
+    _fused.prepare(IN_PLACE, rope)
+    if _prefers_copying(rope.is_neox_style, overwrite):
+        _fused.prepare(COPYING, rope)
 
 
 def in_place(given: Any, turned: Any) -> Any:
@@ -96,10 +112,11 @@ def prepare_plain(target: Target, note: Function, may_divert: Function = lambda 
         original(rope, *args, **kwargs)
         has_table = "cos_sin_cache" in rope._buffers and rope.cos_sin_cache.ndim == 2
         if has_table and _fused.wants_kernel(rope):
+            rope._speculating = is_speculating()
             _shared_rows.allow(rope)
             note(rope)
             if may_divert(rope):
-                _fused.prepare(BACKEND, rope)
+                _check_kernels(rope, overwrite=True)
 
     for name in plain_class_names(target.module):
         target.wrap(f"{name}.__init__")(built)
@@ -123,14 +140,18 @@ def divert_mrope(target: Target, may_divert: Function, is_faulty: Function, note
         rope._speculating = is_speculating()
         _shared_rows.allow(rope)
         if rope._divertible and may_divert(rope):
-            _fused.prepare(BACKEND, rope)
+            _check_kernels(rope, _is_turned_in_place(rope))
             note(rope)
 
     @target.wrap("MRotaryEmbedding.forward")
     def forward(original: Function, rope: Any, *args: Any, **kwargs: Any) -> Any:
         if getattr(rope, "_divertible", False) and is_faulty(rope, *args, **kwargs):
-            # The 310P's op and the Triton kernel work in place, and a draft may rely on that.
-            is_310s = type(rope).__module__ == OPS_310P
-            overwrite = is_310s or rope._speculating or getattr(rope, "mrope_interleaved", False)
+            overwrite = _is_turned_in_place(rope)
             return on_backend(rope, *args, **kwargs, neox=rope.is_neox_style, overwrite=overwrite)
         return original(rope, *args, **kwargs)
+
+
+def _is_turned_in_place(mrope: Any) -> bool:
+    """The 310P's op and the Triton kernel work in place, and a draft may rely on that."""
+    is_310s = type(mrope).__module__ == OPS_310P
+    return bool(is_310s or mrope._speculating or getattr(mrope, "mrope_interleaved", False))

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from rope_shim.compat.ascend import has_shared_buffer
-from rope_shim.compat.serving import is_speculating
 from rope_shim.core.swaps import Function, Target
 from rope_shim.patches.ascend._diversion import Prepared
 
@@ -17,7 +16,6 @@ def note(ops: ModuleType, rope: Any) -> None:
     if not has_shared_buffer(ops) and getattr(ops, "_cos_sin_cache", None) is None:
         vars(ops)["_cos_sin_cache"] = rope.cos_sin_cache  # where later releases record it
     rope._has_first_table = rope.cos_sin_cache is ops._cos_sin_cache
-    rope._speculating = is_speculating()
 
 
 def guard_buffer(target: Target, prepared: Prepared) -> None:

@@ -118,7 +118,9 @@ def all_rotary() -> Finding:
     if is_310p() and not is_refreshed:
         # The vendor calls the same op here, but from a table that it does not refresh.
         return ascend.worst({"positions moved in place": lambda: ascend.run_plain(moved=7)})
-    run = partial(ascend.run_plain, neox=False) if is_310p() else ascend.run_mrope
+    # Beside a draft, our MRoPE works in place, and so by another op than the vendor's.
+    on_910b = partial(ascend.run_mrope, drafting=True)
+    run = partial(ascend.run_plain, neox=False) if is_310p() else on_910b
     run()  # the one-time check is a launch too
     with count_ops() as ops:
         finding = ascend.worst({"a usual call": run})

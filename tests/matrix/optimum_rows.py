@@ -1,6 +1,7 @@
-"""Rows for the real optimum-rbln and optimum-habana wheels, over stand-ins for their runtimes."""
+"""Rows for the real optimum-rbln, vllm-rbln and optimum-habana, over stand-in runtimes."""
 
 import os
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 
@@ -42,11 +43,46 @@ class OptimumRow(Row):
 class RblnRow(OptimumRow):
     kind = "optimum-rbln"
     imports = ("transformers", "accelerate")
-    tests = ("vendors/test_rbln.py",)
+    tests = ("vendors/test_rbln.py", "vendors/test_optimum_configs.py")
 
     @property
     def variables(self):
         return {"PYTHONPATH": str(STANDINS / "rbln")}
+
+
+@dataclass(frozen=True)
+class VllmRblnRow(Row):
+    """The plugin's modules import, and it is not loaded as a platform: that needs its compiler."""
+
+    release: str
+    kind = "vllm-rbln"
+    tests = ("vendors/test_vllm_rbln.py",)
+
+    @property
+    def name(self):
+        return f"{self.kind}-{self.release}-standin"
+
+    @property
+    def versions(self):
+        return {"vllm": self.vllm, "vllm_rbln": self.release, "optimum.rbln": self.release}
+
+    @property
+    def package(self):
+        return environments.HOME / f"{self.kind}-{self.release}"
+
+    @property
+    def variables(self):
+        return {"PYTHONPATH": f"{STANDINS / 'rbln'}{os.pathsep}{self.package}", "VLLM_PLUGINS": ""}
+
+    def build(self):
+        with environments.lock(self.package.name):
+            if not self.package.exists():
+                partial = self.package.with_name(f"{self.package.name}-partial")
+                wheels = (f"{each}-rbln=={self.release}" for each in ("vllm", "optimum"))
+                where = ("--target", partial, "--python", sys.executable)
+                environments.uv("pip", "install", "--no-deps", *where, *wheels, "accelerate")
+                partial.rename(self.package)
+        return super().build()
 
 
 class HabanaRow(OptimumRow):
@@ -54,7 +90,7 @@ class HabanaRow(OptimumRow):
     imports = (
         "transformers accelerate optimum diffusers sentence-transformers sentencepiece".split()
     )
-    tests = ("vendors/test_optimum_habana.py",)
+    tests = ("vendors/test_optimum_habana.py", "vendors/test_optimum_configs.py")
 
     @property
     def variables(self):
@@ -64,8 +100,10 @@ class HabanaRow(OptimumRow):
 
 # Each shape of the rotary code, and each transformers that changed what a config means.
 RBLN = ["0.7.3.post2", "0.7.4", "0.8.1", "0.9.3.post1", "0.9.4", "0.11.0.post1", "0.12.0"]
+VLLM_RBLN = {"0.10.3": "0.18.0", "0.10.4": "0.18.0", "0.12.0": "0.30.0"}  # and the vLLM it pins
 HABANA = ["1.17.0", "1.19.1", "1.21.2"]
 OPTIMUM_ROWS = [
     *(RblnRow(release=each) for each in RBLN),
+    *(VllmRblnRow(vllm, each) for each, vllm in VLLM_RBLN.items()),
     *(HabanaRow(release=each) for each in HABANA),
 ]

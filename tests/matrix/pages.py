@@ -23,7 +23,7 @@ VENDORS = {
         **{f"gaudi-{line}": f"{line} " for line in ("official", "fork", "plugin")},
         "optimum-habana": "optimum-habana ",
     },
-    "Rebellions": {"optimum-rbln": ""},
+    "Rebellions": {"optimum-rbln": "", "vllm-rbln": "vllm-rbln "},
 }
 KINDS = {kind: label for kinds in VENDORS.values() for kind, label in kinds.items()}
 VENDOR_PAGES = {"ascend.md": "Ascend", "gaudi.md": "Gaudi", "rebellions.md": "Rebellions"}

@@ -26,7 +26,7 @@ SLICE = """
     ascend-0.18.0-310P-standin ascend-0.26.0rc1-310P-standin gaudi-fork-0.7.3-standin
     gaudi-plugin-0.16.0-standin 0.10.0 0.20.0 0.30.0 optimum-habana-1.21.2-standin
     optimum-rbln-0.7.3.post2-standin optimum-rbln-0.12.0-standin 0.8.5.post1 0.10.1.1 0.12.0 0.14.1
-    0.28.0 ascend-0.23.0-A2-triton-standin
+    0.28.0 ascend-0.23.0-A2-triton-standin vllm-rbln-0.12.0-standin
 """.split()
 # The rows on which `make test` runs the patches' own tests, and those that `make matrix` adds.
 SUITES = """
@@ -36,6 +36,7 @@ SUITES = """
 FURTHER_SUITES = """
     0.9.2 0.13.0 ascend-0.18.0-310P-standin gaudi-fork-0.7.3-standin optimum-habana-1.21.2-standin
     optimum-rbln-0.7.4-standin ascend-0.18.0-A2-triton-standin ascend-0.23.0-A2-triton-standin
+    vllm-rbln-0.10.3-standin vllm-rbln-0.12.0-standin
 """.split()
 # No probe in the slice misses these patches' `apply`, and this test does.
 BY_TEST = {

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from contextvars import ContextVar
 from typing import Any
 
 from rope_shim.compat.context import holding
 from rope_shim.core.swaps import Function, Target
-from rope_shim.patches.config import _mending
+from rope_shim.patches.config import _for_optimum
 
 _reading: ContextVar[bool] = ContextVar("optimum-rbln is loading a model", default=False)
 
@@ -20,5 +19,4 @@ def apply(target: Target) -> None:
 
     target.wrap("RBLNBaseModel.from_pretrained")(while_loading)
     target.wrap("RBLNModel.get_pytorch_model")(while_loading)
-    configs = importlib.import_module("transformers.configuration_utils")
-    _mending.mend_configs(target.in_module(configs), "PretrainedConfig", _reading)
+    _for_optimum.mend_configs(target, _reading)

@@ -11,7 +11,7 @@ import torch
 from rope_shim.compat import rbln
 from rope_shim.core.packages import locate
 from rope_shim.probing import Finding, NotApplicable, defect_if_raises, reference
-from rope_shim.probing.fixtures import optimum_rbln, saved_by_5
+from rope_shim.probing.fixtures import optimum_rbln, saved_by_5, vllm_rbln
 
 
 def rotary_tensor() -> Finding:
@@ -117,3 +117,12 @@ def config_spelling() -> Finding:
     from optimum.rbln import RBLNLlamaForCausalLM
 
     return saved_by_5.measure(RBLNLlamaForCausalLM.get_pytorch_model)
+
+
+def export_cache() -> Finding:
+    with vllm_rbln.empty_cache() as folder_for:
+        made, asked = (optimum_rbln.llama_config(rope_theta=each) for each in (1e4, 1e6))
+        vllm_rbln.store_export(folder_for(made), made)
+        is_served = folder_for(asked).exists()
+    outcome = "served" if is_served else "passed over"
+    return Finding.check(not is_served, f"an export with another theta is {outcome}")

@@ -77,6 +77,7 @@ def test_a_scaling_that_was_taken_out_stays_out(load, tmp_path):
     assert (config.rope_theta, config.rope_scaling) == (5e5, None)
 
 
+@pytest.mark.skipif(bool(locate("optimum.rbln")), reason="its loader here is Llama's")
 def test_phi_3_is_saved_so_that_it_loads_with_no_shim(load, tmp_path):
     factors = {"short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
     rope = {"rope_type": "longrope", "rope_theta": 5e5, TRAINED: 32, **factors}

@@ -47,7 +47,8 @@ def _overrides(section: Any, given: Any) -> list[tuple[Any, str, Any]]:
 
 def _spell_as_4_does(section: Any) -> None:
     """So that the config can be changed, saved, and read again with no shim."""
-    vars(section).pop(NEW, None)
+    if not type(section).__module__.startswith("transformers_modules"):  # remote code may read it
+        vars(section).pop(NEW, None)
     scaling = vars(section).get(OLD) or {}
     length = vars(section).get("max_position_embeddings")
     if scaling.get("rope_type") == "yarn" and scaling.get(TRAINED) == length:

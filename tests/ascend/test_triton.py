@@ -39,3 +39,17 @@ def test_mrope(head, sections, interleaved, neox):
     assert type(rope) is ascend.mrope_class()
     due = scaling.rotate(spec, query, positions, 1)
     assert max(reference.relative_error(each, due) for each in turned) < 0.005
+
+
+@each_pairing
+@pytest.mark.parametrize(("head", "width"), SHAPES)
+def test_the_sparse_indexers_kernel_for_one_tensor(head, width, neox):
+    freqs, positions = reference.frequencies(width, 1e4), world.spread_positions(64, 5)
+    angles, query = torch.outer(positions.double(), freqs), world.noise(5, 2, head)
+    with ascend.fresh_worker():
+        from vllm_ascend.ops.triton.rope import rope_forward_triton_siso as launch
+
+        cos, sin = angles.cos().float(), angles.sin().float()
+        turned = launch(query.clone(), cos, sin, rope_dim=width, is_neox_style=neox)
+    due = reference.rotate(query.flatten(1), positions, freqs, head, neox=neox)
+    assert reference.relative_error(turned.flatten(1), due) < 1e-5

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rope_shim.bootstrap import activate
 from rope_shim.compat.features import rotary_module
 from rope_shim.harness import models, world
+from rope_shim.rotary.rotate import rotate
 
 LAYERS, QUERY_HEADS, KEY_HEADS, HEAD = 28, 28, 4, 128
 WIDTHS = [QUERY_HEADS * HEAD, KEY_HEADS * HEAD, KEY_HEADS * HEAD]
@@ -90,6 +91,35 @@ def compare(tokens, repeats, most_floors, compiled=False):
     return ratio >= 0.9 and floors <= most_floors  # with room for noise
 
 
+def profile_compiled(tokens=2048):
+    """What a compiled layer's time is made of: each graph here does more of its work."""
+    query, key, _ = torch.randn(tokens, sum(WIDTHS)).bfloat16().split(WIDTHS, dim=1)
+    table = torch.randn(tokens, HEAD).bfloat16()
+    whole, floor = make_pass(tokens, compiled=True)
+
+    def compiled(function):
+        graph = torch.compile(function, fullgraph=True, dynamic=False)
+
+        def one_pass():
+            for _ in range(LAYERS):
+                graph(query), graph(key)
+
+        return one_pass
+
+    runs = {
+        "negated in place": floor,
+        "negated into new memory": compiled(lambda vectors: -vectors),
+        "turned by a ready table": compiled(lambda vectors: rotate(table, vectors, HEAD, True)),
+        "with the table gathered too": whole,
+    }
+    best = dict.fromkeys(runs, math.inf)
+    for name, run in list(runs.items()) * 3:
+        best[name] = min(best[name], microseconds_a_layer(run, 2))
+    print("\ncompiled, q and k               floors")
+    for name, taken in best.items():
+        print(f"{name:30}{taken / best['negated in place']:8.1f}")
+
+
 def scaling():
     switch(True)
     passes = [make_pass(tokens, compiled=False)[0] for tokens in (2048, 20480)]
@@ -115,6 +145,7 @@ def main():
             compare(2048, 8, math.inf, compiled=True),  # the same graph on both sides
             scaling(),
         ]
+        profile_compiled()
     return 0 if all(met) else 1
 
 

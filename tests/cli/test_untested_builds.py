@@ -62,9 +62,9 @@ def test_a_sites_range_for_its_own_number_still_holds(tmp_path):
     environment = official("0.35.0")
     own = forks.renumbered(environment, tmp_path, "2.4.0")
     (site := tmp_path / "site.toml").write_text(
-        '[patches."mtp.position-zero"]\nenabled = true\nrequires = { vllm = "==2.4.*" }\n'
+        '[patches."mtp.recycle-minimax"]\nenabled = true\nrequires = { vllm = "==2.4.*" }\n'
     )
-    assert "mtp.position-zero" in active(environment, **own, ROPE_SHIM_CONFIG=site)
+    assert "mtp.recycle-minimax" in active(environment, **own, ROPE_SHIM_CONFIG=site)
 
 
 def test_a_patch_whose_module_has_gone_is_left_out_and_nothing_fails(tmp_path):
@@ -82,12 +82,12 @@ def test_a_patch_whose_module_has_gone_is_left_out_and_nothing_fails(tmp_path):
 def test_what_the_site_asked_for_and_does_not_get_is_said(tmp_path):
     environment = official("0.35.0")
     (site := tmp_path / "site.toml").write_text(
-        '[patches."mtp.position-zero"]\nenabled = true\n'
+        '[patches."mtp.recycle-minimax"]\nenabled = true\n'
         f'[patches."{RAMP}"]\nhooks = ["vllm.config"]\n'
     )
     variables = {**forks.renumbered(environment, tmp_path), "ROPE_SHIM_CONFIG": site}
     said = environment.run("-m", "rope_shim", "status", **variables).stderr
-    assert re.findall(r"build (\S+) applies only if", said) == [RAMP, "mtp.position-zero"]
+    assert re.findall(r"build (\S+) applies only if", said) == [RAMP, "mtp.recycle-minimax"]
 
 
 FAILING = """

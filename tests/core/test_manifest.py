@@ -148,3 +148,10 @@ def test_dots_and_brackets_in_text_are_not_nesting(load, text):
     comment = text.replace("\n", "")
     patch = load(f"{RAMP}# {comment}\ndetails = {json.dumps(text)}\n")["mrope.yarn-ramp"]
     assert patch.details == text.strip()
+
+
+def test_a_fault_that_upstream_still_has_links_a_report_or_says_that_none_was_found():
+    unfixed = [each for each in manifest.builtin().values() if "not fixed" in each.upstream]
+    silent = [each.id for each in unfixed if not (each.links or "no report found" in each.upstream)]
+    assert unfixed
+    assert silent == []

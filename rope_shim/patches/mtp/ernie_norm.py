@@ -10,6 +10,7 @@ import torch
 from rope_shim.core.swaps import Function, Target
 
 WEIGHT = "model.norm.weight"
+_NORMED_BY = "_normed_by"  # one wrapper only, since a state does not show that it is normed
 
 
 def apply(target: Target) -> None:
@@ -19,6 +20,7 @@ def apply(target: Target) -> None:
             for name, weight in weights:
                 if name == WEIGHT:
                     _keep(draft, weight)
+                    vars(draft).setdefault(_NORMED_BY, target.patch_id)
                     target.acted(changes_keys=False)
                 yield name, weight
 
@@ -27,11 +29,11 @@ def apply(target: Target) -> None:
     @target.wrap("ErnieMTP.forward")
     def normed(original: Function, draft: Any, *args: Any, **kwargs: Any) -> Any:
         output = original(draft, *args, **kwargs)
-        if (gains := getattr(draft, "final_gains", None)) is None:
+        if getattr(draft, _NORMED_BY, None) != target.patch_id:
             return output
         state = output.float()
         state = state * torch.rsqrt(state.square().mean(-1, True) + draft.config.rms_norm_eps)
-        return state.to(output.dtype) * gains
+        return state.to(output.dtype) * draft.final_gains
 
     @target.wrap("ErnieMTP.compute_logits")
     def as_it_is(

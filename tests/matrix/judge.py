@@ -22,6 +22,7 @@ ACTS_BEYOND_ITS_PROBE = {
     "gaudi.mrope-prefill",
     "gaudi.optional-key",
     "gaudi.position-shapes",
+    "rbln.export-cache",
 }
 
 

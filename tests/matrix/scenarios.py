@@ -36,7 +36,8 @@ def apply_everywhere(patches):
     for module in {module: None for patch in patches for module in predictions[patch.id].modules}:
         # vllm-ascend's `patch` package rewires the whole process for a real NPU.
         if not module.startswith("vllm_ascend.patch."):
-            with contextlib.suppress(ImportError):  # it needs a vendor's toolkit
+            # It needs a vendor's toolkit, or, if it is ROCm's, asks the GPU for its name.
+            with contextlib.suppress(ImportError, *[RuntimeError] * (".amd." in module)):
                 importlib.import_module(module)
     return {
         "replaces": {patch.id: ENGINE.swaps.paths(patch.id) for patch in patches},

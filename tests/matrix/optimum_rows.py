@@ -81,11 +81,10 @@ class VllmRblnRow(Row):
                 wheels = (f"{each}-rbln=={self.release}" for each in ("vllm", "optimum"))
                 where = ("--target", partial, "--python", sys.executable)
                 environments.uv("pip", "install", "--no-deps", *where, *wheels, "accelerate")
-                (optimum,) = metadata.distributions(name="optimum-rbln", path=[str(partial)])
-                pin = [each for each in optimum.requires if each.startswith("transformers")]
-                environments.uv("pip", "install", "--no-deps", *where, *pin)
                 partial.rename(self.package)
-        return super().build()
+        (optimum,) = metadata.distributions(name="optimum-rbln", path=[str(self.package)])
+        (pin,) = (each for each in optimum.requires if each.startswith("transformers"))
+        return environments.official(self.vllm, name=f"beside-{self.package.name}", upgrade=pin)
 
 
 class HabanaRow(OptimumRow):

@@ -7,7 +7,7 @@ from tests.matrix.digests import HOST
 from tests.matrix.rows import BY_TEST
 
 # A patch that does the work of others too, and so must be off for them to be missed.
-SUPERSEDES = {"ascend.all-rotary": "ascend.[mor]*", "gaudi.all-rotary": "gaudi.*"}
+SUPERSEDES = {"ascend.all-rotary": "ascend.[mort]*", "gaudi.all-rotary": "gaudi.*"}
 SUPERSEDES["media.video-seconds"] = "media.position-limit"  # it squeezes what nothing would refuse
 # Their probes call what this device or this model would not be given, so other tests cover this.
 ACTS_BEYOND_ITS_PROBE = {

@@ -337,11 +337,16 @@ def reload() -> Finding:
         worker = workers.worker(server)
         if not hasattr(worker, "reload_weights") or speculating.runner_reloads_drafts():
             raise NotApplicable("this release has no such reload, or its runner sees to the draft")
-        held = worker.model_runner.drafter.model.model.layers["1"]
-        held.eh_proj.weight.data.zero_()
-        with workers.device_steps_left_out(worker, "reload_weights"):
+        layer = worker.model_runner.drafter.model.model.layers["1"]
+        before = {name: each.detach().clone() for name, each in layer.named_parameters()}
+        for each in layer.parameters():
+            each.data.zero_()
+        with (
+            workers.device_steps_left_out(worker, "reload_weights"),
+            workers.without_repacking(layer),
+        ):
             worker.reload_weights()
-    is_right = held.eh_proj.weight.equal(weights["model.layers.1.eh_proj.weight"])
+    is_right = all(each.equal(before[name]) for name, each in layer.named_parameters())
     return Finding.check(is_right, f"the draft {'has' if is_right else 'lacks'} its weights again")
 
 

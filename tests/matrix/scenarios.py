@@ -36,13 +36,21 @@ def apply_everywhere(patches):
     for module in {module: None for patch in patches for module in predictions[patch.id].modules}:
         # vllm-ascend's `patch` package rewires the whole process for a real NPU.
         if not module.startswith("vllm_ascend.patch."):
-            # It needs a vendor's toolkit, or, if it is ROCm's, asks the GPU for its name.
-            with contextlib.suppress(ImportError, *[RuntimeError] * (".amd." in module)):
-                importlib.import_module(module)
+            import_if_it_can_be(module)
     return {
         "replaces": {patch.id: ENGINE.swaps.paths(patch.id) for patch in patches},
         "probe_code": [name for name in {*sys.modules} - before if name.startswith(TOOLS)],
     }
+
+
+def import_if_it_can_be(module):
+    # It may need a vendor's toolkit, or, if it is ROCm's, ask the GPU for its name.
+    with contextlib.suppress(ImportError, *[RuntimeError] * (".amd." in module)):
+        try:
+            importlib.import_module(module)
+        except AttributeError as error:
+            if "_OpNamespace" not in str(error):  # a compiled kernel, which no row has
+                raise
 
 
 def acted():

@@ -91,8 +91,8 @@ def _filled(outcomes):
 
 
 def _fits(entry, architecture, form, cause):
-    is_it = fnmatch(architecture, entry["architecture"]) and entry["cause"] == cause
-    return is_it and fnmatch(form, entry["forms"])
+    is_it = fnmatch(architecture, entry["architecture"]) and fnmatch(form, entry["forms"])
+    return is_it and cause in entry["cause"].split(" or ")
 
 
 def _occasions(forms, tried):

@@ -55,6 +55,24 @@ def test_a_null_removes_the_scaling(spelling):
     assert seen({**OLD, "rope_scaling": YARN}, {spelling: None}) == ("default", 5e6, 1024)
 
 
+@pytest.mark.parametrize(
+    "spelled",
+    [{"rope_theta": 5e4}, {"rope_parameters": {"rope_type": "axial", "rope_theta": 5e4}}],
+    ids=["old", "new"],
+)
+def test_a_vision_tower_keeps_its_theta_in_either_spelling(spelled, tmp_path):
+    from transformers import PixtralVisionModel
+    from vllm.transformers_utils.config import get_config
+
+    tower = {"model_type": "pixtral", "num_hidden_layers": 0, "image_size": 32, **spelled}
+    document = {"model_type": "llava", "text_config": NEW, "vision_config": tower}
+    (tmp_path / "config.json").write_text(json.dumps(document))
+    parsed = get_config(str(tmp_path), trust_remote_code=False).vision_config
+    frequencies = PixtralVisionModel(parsed).patch_positional_embedding.inv_freq
+    slowest = frequencies[frequencies > 0].min().item()
+    assert slowest == pytest.approx(5e4 ** (-62 / 64), rel=1e-4)  # of a head of 64
+
+
 def test_a_named_theta_counts():
     assert seen(NEW, {"rope_theta": 7e3})[1] == 7e3
     assert seen(OLD, {"rope_scaling": {**YARN, "rope_theta": 7e3}})[1] == 7e3

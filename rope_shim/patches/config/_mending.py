@@ -75,6 +75,29 @@ def mend(target: Target, config: Any, document: Mapping[str, Any]) -> None:
     target.acted(changes_keys=True, what=what, values=_settings.effect(right))
 
 
+def mend_tower(target: Target, config: Any, document: Mapping[str, Any]) -> None:
+    """A vision tower has a theta of its own, and no scaling."""
+    tower, written = vars(config).get("vision_config"), document.get("vision_config")
+    if not hasattr(tower, "to_dict") or not isinstance(written, Mapping):
+        return
+    attributes = vars(tower)
+    settings = attributes.get(NEW) or {}
+    if features.transformers_has_rope_parameters():
+        # Later releases of transformers have renamed its one kind of rope.
+        is_renamed = tower.model_type == "pixtral" and settings.get("rope_type") == "axial"
+        if is_renamed and getattr(tower, "default_rope_type", None) != "axial":
+            settings["rope_type"] = "default"
+            target.acted(changes_keys=False)
+        if features.predates_its_transformers() and THETA in settings:
+            attributes.setdefault(THETA, settings[THETA])
+    elif THETA in attributes and THETA not in written:
+        theta, default = settings.get(THETA), attributes[THETA]
+        if theta not in (None, default):
+            attributes[THETA] = theta
+            what = f"the vision tower's theta from {default:g} to {theta:g}"
+            target.acted(changes_keys=True, what=what, values=theta)
+
+
 def _is_stale(section: Any, text: Mapping[str, Any], saved_by: str) -> bool:
     """Whether transformers 4 was given another theta or width, and so trained with that.
 

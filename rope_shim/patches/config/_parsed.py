@@ -101,7 +101,7 @@ def _write(section: Any, ropes: Ropes) -> None:
     if TRAINED in main and attributes.get(TRAINED):
         attributes[TRAINED] = main[TRAINED]
     if features.predates_its_transformers():
-        _write_for_old_models(attributes, ropes)
+        _write_for_old_models(section, ropes)
         return
     if not is_old:
         attributes[NEW] = dict(main) if ALL in ropes else {k: dict(v) for k, v in ropes.items()}
@@ -117,11 +117,13 @@ def _write(section: Any, ropes: Ropes) -> None:
         attributes[NEW] = {**scaling, **main}
 
 
-def _write_for_old_models(attributes: dict[str, Any], ropes: Ropes) -> None:
+def _write_for_old_models(section: Any, ropes: Ropes) -> None:
     """Their `rope_scaling` is now another name for `rope_parameters`. The rest must lie beside."""
-    main = ropes[_settings.main_layer(ropes)]
+    main, attributes = ropes[_settings.main_layer(ropes)], vars(section)
+    # Only transformers' own classes take away the other names that a setting had.
+    has_lost_names = type(section).__module__.startswith("transformers.models.")
     for key in BESIDE.keys() & main.keys():
-        attributes.update(dict.fromkeys(BESIDE[key], main[key]))
+        attributes.update(dict.fromkeys(BESIDE[key] if has_lost_names else [key], main[key]))
     if THETA in ropes.get(LOCAL, ()):
         attributes.update(dict.fromkeys(LOCAL_THETA, ropes[LOCAL][THETA]))
     attributes[NEW] = dict(main)

@@ -48,6 +48,7 @@ def apply(target: Target) -> None:
         config = result[0] if isinstance(result, tuple) else result
         with tolerated(target.patch_id, "read the config's rope settings"):
             _mending.mend(target, config, document)
+            _mending.mend_tower(target, config, document)
             if document.get("architectures") and not config.architectures:
                 config.architectures = document["architectures"]  # Qwen2-VL's, in 4.57
         return result

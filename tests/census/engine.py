@@ -34,7 +34,7 @@ KINDS = {
     f"Falcon{_TEXT}": (OWN, "dynamic NTK, one key head"),
     f"HunYuanDenseV1{_TEXT}": (OWN, "NTK by alpha, norms after the rope"),
     f"Cohere2{_TEXT}": (PLAIN, "global layers with no rope"),
-    f"Exaone4{_TEXT}": (OWN, "the same, with norms after attention"),
+    f"Exaone4{_TEXT}": (OWN, "global layers with no rope, and norms after attention"),
     f"Llama4{_TEXT}": (OWN, "chunked attention"),
     f"Ministral3{_TEXT}": (PLAIN, "queries scaled by position"),
     f"Ernie4_5{_TEXT}": (PLAIN, "a pairing that is changed after the rope is built"),

@@ -73,6 +73,21 @@ def test_a_vision_tower_keeps_its_theta_in_either_spelling(spelled, tmp_path):
     assert slowest == pytest.approx(5e4 ** (-62 / 64), rel=1e-4)  # of a head of 64
 
 
+@pytest.mark.parametrize("theta", ["10000.0", None])
+def test_a_towers_theta_that_is_no_number_is_read_as_on_stock(theta, tmp_path):
+    from vllm.transformers_utils.config import get_config
+
+    tower = {
+        "model_type": "pixtral",
+        "rope_parameters": {"rope_type": "default", "rope_theta": theta},
+    }
+    document = {"model_type": "llava", "text_config": NEW, "vision_config": tower}
+    (tmp_path / "config.json").write_text(json.dumps(document))
+    with switched_off("config.spelling"):
+        stock = get_config(str(tmp_path), trust_remote_code=False).vision_config
+    assert get_config(str(tmp_path), trust_remote_code=False).vision_config == stock
+
+
 def test_a_named_theta_counts():
     assert seen(NEW, {"rope_theta": 7e3})[1] == 7e3
     assert seen(OLD, {"rope_scaling": {**YARN, "rope_theta": 7e3}})[1] == 7e3

@@ -82,20 +82,18 @@ def mend_tower(target: Target, config: Any, document: Mapping[str, Any]) -> None
         return
     attributes = vars(tower)
     settings = attributes.get(NEW) or {}
+    has_theta = type(theta := settings.get(THETA)) in (int, float)
     if features.transformers_has_rope_parameters():
         # Later releases of transformers have renamed its one kind of rope.
         is_renamed = tower.model_type == "pixtral" and settings.get("rope_type") == "axial"
         if is_renamed and getattr(tower, "default_rope_type", None) != "axial":
             settings["rope_type"] = "default"
             target.acted(changes_keys=False)
-        if features.predates_its_transformers() and THETA in settings:
-            attributes.setdefault(THETA, settings[THETA])
-    elif THETA in attributes and THETA not in written:
-        theta, default = settings.get(THETA), attributes[THETA]
-        if theta not in (None, default):
-            attributes[THETA] = theta
-            what = f"the vision tower's theta from {default:g} to {theta:g}"
-            target.acted(changes_keys=True, what=what, values=theta)
+        if has_theta and features.predates_its_transformers():
+            attributes.setdefault(THETA, theta)
+    elif has_theta and THETA not in written and attributes.get(THETA, theta) != theta:
+        attributes[THETA] = theta
+        target.acted(changes_keys=True, what=f"the vision tower's theta to {theta:g}", values=theta)
 
 
 def _is_stale(section: Any, text: Mapping[str, Any], saved_by: str) -> bool:

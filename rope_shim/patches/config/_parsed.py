@@ -120,8 +120,9 @@ def _write(section: Any, ropes: Ropes) -> None:
 def _write_for_old_models(section: Any, ropes: Ropes) -> None:
     """Their `rope_scaling` is now another name for `rope_parameters`. The rest must lie beside."""
     main, attributes = ropes[_settings.main_layer(ropes)], vars(section)
-    # Only transformers' own classes take away the other names that a setting had.
-    has_lost_names = type(section).__module__.startswith("transformers.models.")
+    # Only transformers' own models take away the other names that a setting had.
+    homes = (each.__module__ for each in type(section).mro())
+    has_lost_names = any(each.startswith("transformers.models.") for each in homes)
     for key in BESIDE.keys() & main.keys():
         attributes.update(dict.fromkeys(BESIDE[key] if has_lost_names else [key], main[key]))
     if THETA in ropes.get(LOCAL, ()):

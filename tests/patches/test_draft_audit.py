@@ -125,7 +125,6 @@ def complaints_of(model, write):
     model.load_weights = lambda weights: [write(weight) for _, weight in weights]
     with torch.no_grad():
         _load_record._watch(load, lambda: model.load_weights([("weight", torch.ones(()))]))
-    _load_record._finish(load)
     return [name for each in _complaints.about(load, None) for name in each.names or [each.text]]
 
 

@@ -59,12 +59,10 @@ def after_loading(
         if load := _watching.get():  # another patch's wrapper is watching already
             load.may_borrow |= may_borrow
             result = original(loader, model, model_config)
-            _finish(load)
         else:
             load = Load(model, spec, may_borrow=may_borrow)
             vars(model)[_NAME] = True
             result = _watch(load, lambda: original(loader, model, model_config))
-            _finish(load)
             if (loads := _attaching.get()) is not None:
                 loads.append(load)
         act(load, _attaching.get() is not None)
@@ -96,8 +94,10 @@ def _watch(load: Load, run: Callable[[], Any]) -> Any:
         for name, each in model.named_parameters():  # swapped for another, or not to be watched
             if not before.get(name) or _address(each) != before[name]:
                 load.written[name].add((0, each.numel()))
+        load.unfilled = unfilled(model, load.written)  # before vLLM repacks them for its kernels
+        load.vocabulary = dict(vocabulary_parts(model))
         if load.may_borrow and isinstance(result, set):  # or the loader would raise for them
-            result |= {f"{path}.weight" for path, _ in vocabulary_parts(model)}
+            result |= {f"{path}.weight" for path in load.vocabulary}
         return result
 
     had_its_own = "load_weights" in vars(model)
@@ -120,12 +120,6 @@ def _named(load: Load, weights: Iterable[Any]) -> Iterator[Any]:
         load.offered.append(name)
         setattr(weight, _NAME, name)
         yield name, weight
-
-
-def _finish(load: Load) -> None:
-    """Before vLLM repacks the parameters for its kernels."""
-    load.unfilled = unfilled(load.model, load.written)
-    load.vocabulary = dict(vocabulary_parts(load.model))
 
 
 def vocabulary_parts(model: Any) -> Iterator[tuple[str, Any]]:
@@ -160,9 +154,10 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
                 self._load.used.add(name)
         if operation in _WRITING and isinstance(place := args[0], torch.Tensor):
             value = args[-1] if operation == "__setitem__" else args[1]
-            step = place.stride(0) if place.ndim == 3 else 0
-            where = _address(place), place.storage_offset(), place.shape, step
-            self._writes.append((*where, place.dtype, getattr(value, "dtype", None)))
+            with torch._C.DisableTorchFunction():  # or each look would pass through other modes
+                step = place.stride(0) if place.ndim == 3 else 0
+                where = _address(place), place.storage_offset(), place.shape, step
+                self._writes.append((*where, place.dtype, getattr(value, "dtype", None)))
         return function(*args, **kwargs or {})
 
     def settle(self, names: dict[int, str]) -> None:

@@ -81,6 +81,9 @@ def sound(configs):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_sound_engine_is_never_wrong(family, settings, sound):
     found = sound[f"{family} {settings}"]["patched"]
+    if "FP8 KV cache on CPU requires" in str(found["steps"][0]["reason"]):
+        assert found["verdict"] == "unchecked"
+        pytest.skip("this CPU has no AVX-512, and so no FP8 cache")
     assert all(step["error"] is not None for step in found["steps"]), found["steps"]
     assert found["verdict"] in (("right", "unchecked") if "fp8" in settings else ("right",))
 

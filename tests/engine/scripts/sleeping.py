@@ -9,10 +9,11 @@ from rope_shim.compat import speculation
 from rope_shim.harness.stubs import left_out
 
 
-def sleep(worker):
+def sleep(wrapper):
     """A CPU's worker cannot. So a GPU's methods are called, with this for their device's steps."""
     from vllm.v1.worker.gpu_worker import Worker
 
+    worker = wrapper.worker
     with left_out(Worker.sleep, Worker.wake_up):
         Worker.sleep(worker, level=2)
         for model in (worker.model_runner.get_model(), speculation.draft_in(worker)):

@@ -76,7 +76,10 @@ def probe_twice(patch):
 def idling(patch_id):
     if not patch_id:
         return contextlib.nullcontext()
-    return mock.patch.object(manifest.builtin()[patch_id].load(), "apply")
+    module = manifest.builtin()[patch_id].load()
+    by_hook = [each for each in vars(module) if each.startswith("apply_")]
+    names = ["apply"] if hasattr(module, "apply") else by_hook
+    return mock.patch.multiple(module, **dict.fromkeys(names, mock.DEFAULT))
 
 
 def observe(scenario):

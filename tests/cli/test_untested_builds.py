@@ -72,8 +72,8 @@ def test_a_patch_whose_module_has_gone_is_left_out_and_nothing_fails(tmp_path):
     fork = forks.edited(environment, tmp_path, {})
     (tmp_path / "vllm" / "model_executor" / "models" / "ernie_mtp.py").unlink()
     found = report(environment, "status", **fork, ROPE_SHIM_STRICT=1)
-    assert set(found["untested"]["left_out"]) == {"mtp.ernie-norm", "mtp.position-zero"}
-    assert not found["problems"]
+    assert found["untested"]["left_out"] == ["mtp.position-zero", "mtp.ernie-norm"]
+    assert found["problems"] == []
     (problem,) = report(environment, "status", **fork, ROPE_SHIM_ENABLE="mtp.ernie-norm")[
         "problems"
     ]

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from statistics import median
 
 import torch
 
@@ -40,13 +39,13 @@ def without_audit(server):
 
 
 def main():
-    """The median of pairs in alternating order, since page faults make any one load noisy."""
-    pairs = []
+    """Each side's fastest load: page faults can double any one, and they only ever add time."""
+    times = {seconds: [], without_audit: []}
     with speculating.server(*checkpoint()) as server:
-        for step in (1, -1) * 20:
-            pairs.append([each(server) for each in (seconds, without_audit)[::step]][::step])
-    added = median(audited / plain for audited, plain in pairs) - 1
-    plain = median(plain for _, plain in pairs)
+        for load in (seconds, without_audit, without_audit, seconds) * 20:
+            times[load].append(load(server))
+    audited, plain = map(min, times.values())
+    added = audited / plain - 1
     print(f"a draft of 400 MB loads in {plain:.3f} s, and the audit adds {added:+.1%}")
     return added > LIMIT
 

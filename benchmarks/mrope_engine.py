@@ -1,6 +1,7 @@
 """Times the whole eager engine with and without the fused MRoPE, alternating in one process.
 
-The model has Qwen2.5-VL-3B's text layers, though only four of them, and random weights.
+The model has Qwen2.5-VL-3B's text layers, though only four of them, and random weights. It runs in
+float32, since a CPU without AVX-512 multiplies bfloat16 matrices very slowly.
 """
 
 import os
@@ -10,7 +11,7 @@ import time
 import torch
 from transformers import Qwen2_5_VLConfig
 
-PROMPT_TOKENS, NEW_TOKENS, ROUNDS = 1024, 32, 7
+PROMPT_TOKENS, NEW_TOKENS, ROUNDS = 256, 16, 7
 TEXT = {
     "vocab_size": 1024,
     "hidden_size": 2048,
@@ -34,7 +35,7 @@ def start_engine(folder):
     return LLM(
         folder,
         load_format="dummy",
-        dtype="bfloat16",
+        dtype="float32",
         skip_tokenizer_init=True,
         enforce_eager=True,
         enable_prefix_caching=False,

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import tomllib
 
 from tests import environments, forks
 from tests.forks import report, those
-from tests.matrix import backtest
+from tests.matrix import backtest, rows
 from tests.matrix.row import Row
 
 pytestmark = pytest.mark.commands
@@ -40,6 +41,18 @@ def test_the_files_decide_whatever_the_number(version, tmp_path):
     assert found["untested"]["taken_for"] == {"vllm": "0.35.0"}
     assert set(found["untested"]["carried"]) == those(true, "state", *ACTIVE)
     assert true["untested"] is None
+
+
+@pytest.mark.parametrize("name", ["0.11.0", "0.35.0", "ascend-0.23.0-A2-standin"])
+def test_a_build_for_another_device_gets_what_the_cuda_wheel_gets(name, tmp_path):
+    row = rows.find_row(name)
+    environment = row.build().install_shim(environments.shim_wheel())
+    forks.edited(environment, tmp_path, {})
+    for folder in ("vllm_flash_attn/layers", "third_party"):
+        shutil.rmtree(tmp_path / "vllm" / folder)
+    variables = dict(row.variables)
+    variables["PYTHONPATH"] = f"{tmp_path}:{variables.get('PYTHONPATH', tmp_path)}"
+    assert report(environment, "status", **variables)["untested"]["left_out"] == []
 
 
 def test_verify_finds_the_same_patches_fixed_with_the_version_hidden():

@@ -13,6 +13,8 @@ from tests.matrix import record
 PACKAGES = ("vllm", "vllm_ascend")
 # No row has the device, so the record cannot say what it replaces.
 ON_A_GPU = {"mrope.interleaved-compile": ["apply_interleaved_rope"]}
+# Other projects' code, which only the CUDA wheel bundles. One has a RotaryEmbedding of its own.
+BUNDLED = ("vllm_flash_attn", "third_party")
 _DEFINITION = re.compile(r"^(?:class|def) (\w+)", re.MULTILINE)
 
 
@@ -26,6 +28,7 @@ def modules_on(row):
         for place in (row.build().site_packages, *places)
         for package in PACKAGES
         for file in sorted((place / package).rglob("*.py"))
+        if file.relative_to(place).parts[1] not in BUNDLED
     }
 
 
@@ -39,13 +42,16 @@ def _homes(row):
 
 def _code(row, patch, paths, homes):
     hooked, code = {hook.module for hook in patch.hooks if row.uses(hook)}, {}
+    hooked_text = "".join(file.read_text() for file in map(modules_on(row).get, hooked) if file)
     waiting = [re.sub(r"^[a-z]\w*\.", "", path) for path in paths]  # a module's, through another
     for name in waiting:
         owner, _, method = name.partition(".")
         # What a hooked module does not define, it has imported.
         defining = homes.get(owner, ())
         near = [each for each in defining if each in hooked]
-        for module in near or [each for each in defining if "rotary" in each] or defining[:1]:
+        near = near or [each for each in defining if "rotary" in each]
+        near = near or [each for each in defining if f"from {each} import" in hooked_text]
+        for module in near or defining[:1]:
             source = modules_on(row)[module].read_text()
             code[f"{module}:{name}"] = digest = tested_code.digest_of(source, name)
             parent = re.search(rf"^class {owner}\(\s*(\w+)", source, re.MULTILINE)

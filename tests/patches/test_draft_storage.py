@@ -1,8 +1,10 @@
 """Each family's draft is built as it is stored, in each quantiser's format."""
 
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 from rope_shim.checking.scores.readings import IS_OLD
 from rope_shim.harness import quantising, speculating
@@ -63,6 +65,8 @@ def test_a_plain_draft_in_a_quantised_checkpoint_is_built_plain(family, form):
 @each_pair
 def test_a_draft_that_is_quantised_whole_is_built_so(family, form):
     needs_no_gpu(form)
+    if form == "int4" and Version(version("vllm")) < Version("0.10.1"):
+        pytest.skip("this release asks for a GPU's capability as it builds these")
     with served(lambda: quantised.with_joint_too(form, *FAMILIES[family]())) as server:
         said, drafts = loaded(server)
     assert said == ""

@@ -1,7 +1,10 @@
 """Times a draft's load with the audit against without it. Run beside vLLM."""
 
+import ctypes
+import gc
 import sys
 import time
+from statistics import median
 
 import torch
 
@@ -28,6 +31,7 @@ def checkpoint():
 
 def seconds(server):
     server.config.compilation_config.static_forward_context.clear()
+    gc.collect()  # the last draft's memory
     start = time.process_time()
     assert not server.complaints(server.load_draft)
     return time.process_time() - start
@@ -38,16 +42,27 @@ def without_audit(server):
         return seconds(server)
 
 
+def keep_freed_memory():
+    """Page faults can double a load's time, which would drown the few milliseconds in question."""
+    trim_threshold, mmap_max = -1, -4  # glibc's numbers for them
+    for setting, value in ((trim_threshold, -1), (mmap_max, 0)):
+        assert ctypes.CDLL(None).mallopt(setting, value)
+
+
 def main():
-    """Each side's fastest load: page faults can double any one, and they only ever add time."""
-    times = {seconds: [], without_audit: []}
+    """What the audit adds in memory that is reused, over the fastest load into new memory."""
     with speculating.server(*checkpoint()) as server:
-        for load in (seconds, without_audit, without_audit, seconds) * 20:
-            times[load].append(load(server))
-    audited, plain = map(min, times.values())
-    added = audited / plain - 1
-    print(f"a draft of 400 MB loads in {plain:.3f} s, and the audit adds {added:+.1%}")
-    return added > LIMIT
+        plain = min(without_audit(server) for _ in range(10))
+        gc.freeze()
+        keep_freed_memory()
+        order = (seconds, without_audit)
+        pairs = [{each: each(server) for each in order[::step]} for step in (1, -1) * 20]
+    added = median(pair[seconds] - pair[without_audit] for pair in pairs)
+    print(
+        f"a draft of 400 MB loads in {plain:.3f} s, and the audit adds {added * 1e3:.1f} ms, "
+        f"or {added / plain:+.1%}"
+    )
+    return added / plain > LIMIT
 
 
 if __name__ == "__main__":

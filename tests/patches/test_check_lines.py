@@ -123,6 +123,7 @@ def test_a_config_class_from_remote_code_keeps_its_name(model):
     nomic.update(n_embd=128, n_head=2, n_inner=32, n_layer=1, vocab_size=64, type_vocab_size=2)
     nomic.update(activation_function="swiglu", max_trained_positions=512, layer_norm_epsilon=1e-9)
     nomic.update(dict.fromkeys(("mlp_fc1_bias", "mlp_fc2_bias", "qkv_proj_bias"), False))
+    # A fraction of 1.0 would crash stock vLLM 0.9.2, which is not the subject here.
     nomic.update(rotary_emb_base=1000, rotary_emb_fraction=1, rotary_emb_interleaved=False)
     nomic.update(rotary_emb_scale_base=None, rotary_scaling_factor=None)
     found = report(folder_with(model, nomic), "--trust-remote-code")

@@ -7,7 +7,7 @@ from tests.patches.checked import faults, folder_with, report
 TEXT = {"hidden_size": 128, "num_attention_heads": 1, "num_key_value_heads": 1}
 TEXT.update(num_hidden_layers=1, max_position_embeddings=1024, rope_theta=1e6)
 TEXT.update(rope_scaling={"rope_type": "default", "mrope_section": [16, 24, 24]})
-# As published. Transformers 4.52 and 4.53 have no defaults for these where vLLM looks.
+# Published configs have these keys. Beside vLLM 0.9.2, transformers gives them no defaults.
 TEXT.update(hidden_act="silu", intermediate_size=32, rms_norm_eps=1e-6, vocab_size=152064)
 TEXT.update(vision_start_token_id=151652, vision_end_token_id=151653)
 CONFIG = {"architectures": ["Qwen2VLForConditionalGeneration"], "model_type": "qwen2_vl", **TEXT}

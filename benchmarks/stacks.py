@@ -137,6 +137,7 @@ def write_task(scratch):
 
 def lm_eval(stack, disabled, model, **more):
     options = {"pretrained": str(model), "max_model_len": 1024, "enforce_eager": True, **more}
+    options["dtype"] = "float32"  # most CPUs emulate bfloat16, at several times the cost
     results = Path(tempfile.mkdtemp(dir=stack.scratch))
     process = stack.attempt(
         *("-m", "lm_eval", "run", "--model", "vllm", "--model_args", json.dumps(options)),

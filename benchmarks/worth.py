@@ -33,11 +33,11 @@ def score(model, changes, overrides, distance):
     from vllm import LLM, SamplingParams
 
     with tempfile.TemporaryDirectory() as folder:
+        # Most CPUs emulate bfloat16, at several times the cost.
+        options = {**OPTIONS, "dtype": "float32", "hf_overrides": overrides}
         lengths = {"max_model_len": distance + 2 * PASSAGE + 1, "max_num_batched_tokens": 1024}
         try:
-            llm = LLM(
-                with_config(model, folder, changes), **OPTIONS, **lengths, hf_overrides=overrides
-            )
+            llm = LLM(with_config(model, folder, changes), **options, **lengths)
         except ValueError as error:
             if "max_model_len" not in str(error):
                 raise

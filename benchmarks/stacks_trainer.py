@@ -35,7 +35,8 @@ def step(scratch, model, settings):
         use_vllm=True,
         vllm_mode="colocate",
         vllm_max_model_length=512,
-        model_init_kwargs={"dtype": "bfloat16", "device_map": None, **settings},
+        bf16=False,  # emulated, its backward pass takes minutes
+        model_init_kwargs={"dtype": "float32", "device_map": None, **settings},
         num_generations=ROLLOUTS,
         per_device_train_batch_size=ROLLOUTS,
         max_completion_length=NEW_TOKENS,
@@ -60,7 +61,7 @@ def rescore(scratch, model, files):
     import torch
     from transformers import AutoModelForCausalLM
 
-    policy = AutoModelForCausalLM.from_pretrained(model, dtype="bfloat16").requires_grad_(False)
+    policy = AutoModelForCausalLM.from_pretrained(model, dtype="float32").requires_grad_(False)
     results = []
     for file in files:
         prompts, completions, mask, sampled = map(torch.tensor, json.loads(Path(file).read_text()))
